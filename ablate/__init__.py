@@ -1,0 +1,1 @@
+"""Find out which changes really help a detector."""

@@ -1,0 +1,1 @@
+"""From scored trials to conclusions: effects, the winner, the ensemble."""

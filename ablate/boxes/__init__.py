@@ -1,0 +1,1 @@
+"""Boxes and what is done to them: overlap, suppression, fusion, tiles."""

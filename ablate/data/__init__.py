@@ -1,0 +1,1 @@
+"""Labelled images: the Dataset type, its readers, splits and checks."""

@@ -1,0 +1,23 @@
+"""Decoding images. Everything that reads pixels comes through here, so that all agree on rotation and colour."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from ..boxes.detections import Array
+from ..errors import InputError
+
+IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"})
+
+
+def read_image(path: str | Path) -> Array:
+    """[H, W, 3] uint8 RGB, turned as the camera's EXIF tag says."""
+    try:
+        encoded = np.fromfile(path, np.uint8)
+    except OSError as error:
+        raise InputError(f"{path}: cannot read the image: {error.strerror}.") from error
+    pixels = cv2.imdecode(encoded, cv2.IMREAD_COLOR_RGB) if encoded.size else None
+    if pixels is None:
+        raise InputError(f"{path}: not an image, or a damaged one. Replace or remove it.")
+    return pixels

@@ -1,0 +1,1 @@
+"""Generated crowd scenes, the embedded data set."""

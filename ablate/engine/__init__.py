@@ -1,0 +1,1 @@
+"""Runs a plan against the store, on Ray Tune."""

@@ -1,0 +1,1 @@
+"""One matcher, and the scores on top of it."""

@@ -1,0 +1,105 @@
+"""The settings that every trainer shares. A trainer subclasses `Recipe` and its sections to add its own.
+
+Sections are divided by the stage that reads them: `input`, `model`, `loss` and `train` decide a training;
+`predict` and `suppress` reuse its weights. `None` means "chosen for you" until `Trainer.resolve` has run, and
+"irrelevant here" afterwards.
+"""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
+
+from .plugins import PLUGIN_PATTERN
+
+
+def _both_sides(value: Any) -> Any:
+    return (value, value) if type(value) is int else value
+
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
+Count = Annotated[int, Field(ge=1)]
+Plugin = Annotated[str, StringConstraints(pattern=PLUGIN_PATTERN)]
+_Side = Annotated[int, Field(ge=32, le=8192)]
+_Cuts = Annotated[int, Field(ge=1, le=16)]
+Size = Annotated[tuple[_Side, _Side], BeforeValidator(_both_sides)]  # width, height; one number is a square
+Grid = Annotated[tuple[_Cuts, _Cuts], BeforeValidator(_both_sides)]  # columns, rows
+Overlap = Annotated[float, Field(ge=0, le=0.5)]  # the strip that neighbouring tiles share, as a share of the frame
+Precision = Literal["fp32", "bf16", "fp16"]
+
+TRAINING_SECTIONS = ("input", "model", "loss", "train")
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+    def but(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        return self.model_copy(update=changes)
+
+
+class Input(Section):
+    size: Size | None = None
+    """The network's canvas in training, in pixels. Chosen from the images' shape and the objects' size."""
+    resize: Literal["keep_aspect", "stretch"] = "keep_aspect"
+    """`keep_aspect` scales by one factor, and pads right and bottom."""
+    tiles: Grid = (1, 1)
+    """Train on tiles of each image, each resized to `size`."""
+    tile_overlap: Overlap | None = 0.2
+    """The strip that neighbouring training tiles share, as a share of the frame."""
+
+
+class Model(Section):
+    pass
+
+
+class Loss(Section):
+    pass
+
+
+class Train(Section):
+    epochs: Count = 12
+    """Passes over the training images."""
+    workers: Count = 1
+    """Processes that share one training, each with its own GPU or cores. The batch is divided among them."""
+    precision: Precision | None = None
+    """Mixed precision where the hardware has it natively, otherwise fp32."""
+
+
+class Predict(Section):
+    size: Size | None = None
+    """The canvas at inference, for the frame or for each tile. Chosen so that objects keep their training size."""
+    tiles: Grid = (1, 1)
+    """Predict on tiles, and combine them."""
+    tile_overlap: Overlap | None = 0.2
+    """The strip that neighbouring tiles share, as a share of the frame."""
+    flip: bool = False
+    """Also predict on the mirror image."""
+    scales: Annotated[tuple[Annotated[float, Field(ge=0.25, le=4)], ...], Field(min_length=1)] = (1.0,)
+    """Predict at each of these multiples of `size`."""
+    min_score: Fraction = 0.02
+    """Candidates below this score are dropped."""
+    max_candidates: Count | None = None
+    """Candidates kept per view, best first. Sized from the densest training image."""
+
+
+class Suppress(Section):
+    method: Literal["nms", "soft_nms", "gaussian_nms", "diou_nms", "wbf", "nmw", "em_merger", "none"] | Plugin = "nms"
+    """How overlapping candidates become one box. `soft_nms` is the linear form."""
+    iou: Fraction | None = 0.5
+    """The overlap above which two boxes count as one object."""
+    sigma: Positive | None = 0.5
+    """The width of `gaussian_nms`'s decay."""
+    min_score: Fraction = 0.02
+    """Boxes below this score, after any decay, are dropped."""
+    max_boxes: Count | None = None
+    """Boxes kept per image. Sized from the densest training image."""
+
+
+class Recipe(Section):
+    input: Input = Input()
+    model: Model = Model()
+    loss: Loss = Loss()
+    train: Train = Train()
+    predict: Predict = Predict()
+    suppress: Suppress = Suppress()

@@ -1,0 +1,1 @@
+"""MLflow runs, rebuilt from the store."""

@@ -1,0 +1,1 @@
+"""The stage store: content keys and atomic writes."""

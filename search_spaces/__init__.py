@@ -1,0 +1,1 @@
+"""Ready studies. Each YAML file here runs by its name."""

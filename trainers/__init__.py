@@ -1,0 +1,1 @@
+"""What gets trained: one loop, one input pipeline, one folder per detector family."""

@@ -1,0 +1,1 @@
+"""The input pipeline: from a Dataset to augmented batches."""
