@@ -1,0 +1,21 @@
+"""How commands print. Results go to stdout and all else to stderr; users' text is never read as markup."""
+
+import json
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on stdout.")]
+
+out = Console(markup=False, emoji=False, highlight=False)
+err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+def print_json(result: Any) -> None:
+    print(json.dumps(result, indent=2, allow_nan=False))
+
+
+def say(message: str) -> None:
+    """One line on stderr, left for the terminal to wrap so that paths can be copied."""
+    err.print(message, soft_wrap=True)

@@ -1,0 +1,173 @@
+"""Finds and reads a study file, and applies the command line over it."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from ..data.sources import Source
+from ..errors import InputError, suggest
+from ..metrics.catalog import METRICS
+from .document import MAX_BYTES, Document, parse_document
+from .schema import DataLevel, StudyFile, validate
+from .settings import SECTIONS, Setting, Settings, read_settings
+
+_FOLDER_NAME = re.compile(r"\w(?:[\w .+()-]{0,98}[\w)])?")
+RESERVED_NAMES = frozenset({"store", "mlflow.db", "mlflow-artifacts"})  # they share the results folder with studies
+
+
+@dataclass(frozen=True)
+class Level:
+    name: Any  # as the summary shows it: the value for a factor that is one key, else the level's name
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class Factor:
+    name: str
+    levels: tuple[Level, ...]  # the first is the baseline
+    place: str
+
+
+@dataclass(frozen=True)
+class Study:
+    file: StudyFile
+    document: Document
+    folder: Path  # relative paths start here, and the user's modules are found here
+    base: Settings
+    factors: tuple[Factor, ...]
+
+    @property
+    def name(self) -> str:
+        return self.file.name
+
+
+def shipped_studies() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(Path(str(files("ablate_search_spaces"))).glob("*.yaml"))}
+
+
+def load_study(study: str | Path, data: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Study:
+    path = _find(study)
+    with path.open("rb") as handle:
+        document = parse_document(handle.read(MAX_BYTES + 1), str(study))
+    if not isinstance(document.value, dict):
+        raise InputError(f"{study}: a study file holds keys and values, starting with `name:` and `data:`.")
+    document.value.setdefault("name", path.stem)
+    overrides = dict(overrides or {}) | ({} if data is None else {"data": str(data)})
+    recipe_overrides = _override(document, overrides)
+    if document.value.get("data") is None:
+        raise InputError(f"{study}: no data set is named. Pass --data PATH, or add `data: PATH` to the study.")
+
+    file = validate(StudyFile, document.value, lambda at: document.place(*at))
+    if not _FOLDER_NAME.fullmatch(file.name) or file.name.lower() in RESERVED_NAMES:
+        cause = f'"{file.name}" cannot name a results folder. Use letters, digits, spaces and _ - . + (and not "store").'
+        raise document.error(("name",), cause)
+    if file.metric not in METRICS:
+        raise document.error(("metric",), f'unknown metric "{file.metric}". {suggest(file.metric, METRICS)}')
+    folder = path.resolve().parent
+    file = file.but(data=_anchor(file.data, Path.cwd() if "data" in overrides else folder))
+    factors = tuple(_read_factor(name, levels, document, folder) for name, levels in file.factors.items())
+    _refuse_overridden(recipe_overrides, factors)
+    return Study(file, document, folder, read_settings(file.base, document, ("base",)) | recipe_overrides, factors)
+
+
+def parse_overrides(assignments: list[str]) -> dict[str, Any]:
+    """`KEY=VALUE` words, each value read as in a study file."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not (key.strip() and equals):
+            raise InputError(f"--set {assignment}: write KEY=VALUE, such as train.epochs=2.")
+        overrides[key.strip()] = parse_document(value, f"--set {key}").value
+    return overrides
+
+
+def level_text(name: Any) -> str:
+    if isinstance(name, list) and len(name) == 2 and all(type(side) is int for side in name):
+        return f"{name[0]}x{name[1]}"
+    return name if isinstance(name, str) else json.dumps(name)
+
+
+def _find(study: str | Path) -> Path:
+    shipped = shipped_studies()
+    if Path(study).is_file():
+        return Path(study)
+    if str(study) in shipped:
+        return shipped[str(study)]
+    raise InputError(f"{study}: no such study file, and no shipped study of that name. {suggest(str(study), shipped)}")
+
+
+def _override(document: Document, overrides: Mapping[str, Any]) -> Settings:
+    """Writes study keys into the document, and returns the recipe keys."""
+    settings: Settings = {}
+    for key, given in overrides.items():
+        value, place = json.loads(json.dumps(given, default=str)), f"--set {key}"
+        head, _, rest = key.removeprefix("base.").partition(".")
+        if head in SECTIONS or head not in StudyFile.model_fields:
+            if head not in SECTIONS and not rest:
+                raise InputError(f'{place}: unknown key "{key}". {suggest(key, StudyFile.model_fields)}')
+            settings |= read_settings({key.removeprefix("base."): value}, Document(place), ())
+            continue
+        location = (head, rest) if rest else (head,)
+        document.places = {at: line for at, line in document.places.items() if at[: len(location)] != location}
+        document.places[location] = place
+        if not rest:
+            document.value[head] = value
+            continue
+        inner = document.value[head] = dict(old) if isinstance(old := document.value.get(head), dict) else {}
+        inner[rest] = value
+        if head == "factors" and value is None:
+            if rest not in (old or {}):
+                raise InputError(f'{place}: the study has no factor "{rest}". {suggest(rest, old or ["(none)"])}')
+            del inner[rest]
+    return settings
+
+
+def _anchor(sources: tuple[Source, ...], folder: Path) -> tuple[Source, ...]:
+    """Absolute paths, since workers run elsewhere. The embedded `scenes` is a name, unless such a path exists."""
+
+    def anchored(source: Source) -> Source:
+        path = folder / Path(str(source.path).replace("\\", os.sep)).expanduser()
+        if str(source.path) == "scenes" and not path.exists():
+            return source
+        return source.model_copy(update={"path": type(source.path)(os.path.normpath(path))})
+
+    return tuple(map(anchored, sources))
+
+
+def _read_factor(name: str, given: Any, document: Document, folder: Path) -> Factor:
+    location = ("factors", name)
+    if isinstance(given, list):
+        levels = [Level(value, {name: Setting(value, document.place(*location, at))}) for at, value in enumerate(given)]
+    elif isinstance(given, dict) and all(isinstance(values, dict | None) for values in given.values()):
+        levels = [Level(key, read_settings(values or {}, document, (*location, key))) for key, values in given.items()]
+    else:
+        cause = (
+            f'factor "{name}" needs a list of levels, as in `train.optimizer: [sgd, adam]`, '
+            "or named levels, as in `fine: {input.size: 640}`."
+        )
+        raise document.error(location, cause)
+    names = [level_text(level.name) for level in levels]
+    if len(names) < 2:
+        raise document.error(location, f'factor "{name}" needs two levels or more. Put a single value under `base`.')
+    if len(set(names)) < len(names):
+        raise document.error(location, f'factor "{name}" lists a level twice. Keep one.')
+    for level in levels:
+        if setting := level.settings.get("data"):
+            sources = validate(DataLevel, {"data": setting.value}, lambda _: document.place(*location)).data
+            level.settings["data"] = Setting(_anchor(sources, folder), setting.place)
+    return Factor(name, tuple(levels), document.place(*location))
+
+
+def _refuse_overridden(overrides: Settings, factors: tuple[Factor, ...]) -> None:
+    for factor in factors:
+        for key in overrides.keys() & {key for level in factor.levels for key in level.settings}:
+            raise InputError(
+                f'--set {key}: the factor "{factor.name}" ({factor.place}) also sets it. '
+                f"Change that factor with --set 'factors.{factor.name}=[...]', or drop it with "
+                f"--set factors.{factor.name}=null."
+            )
