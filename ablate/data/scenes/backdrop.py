@@ -45,7 +45,7 @@ class _Stage:
 
     def discs(self, centres: Array, radii: Array, colours: Array) -> None:
         ends = (self.origin + centres * (self.zoom, -self.zoom))[:, None].repeat(2, axis=1)
-        draw_capsules(self.canvas, ends, self.zoom * radii, colours.tolist())
+        draw_capsules([self.canvas] * len(ends), ends, self.zoom * radii, colours.tolist())
 
     def flat(self, corners: Array, colours: Array) -> None:
         """[N, corners, 2] x and z."""

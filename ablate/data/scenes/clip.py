@@ -11,7 +11,7 @@ from .backdrop import draw_backdrop
 from .camera import Camera
 from .crowd import Crowd
 from .figures import Looks, draw_figures
-from .labels import label_person
+from .labels import label_people
 from .paint import FINE, draw_polygons
 from .props import sample_props
 
@@ -34,23 +34,17 @@ class Clip:
         self.props, self.prop_spots = sample_props(rng, self.camera, self.crowd.starts)
         self.sun, self.shadow = rng.uniform(-1, 1), rng.uniform(0.1, 0.28)
         self.light = _sample_light(rng, size)
-        self.noise, self.noise_seed = rng.uniform(2, 9), int(rng.integers(1 << 62))  # grey levels, each way
+        self.noise, self.noise_seed = rng.uniform(2, 8), int(rng.integers(1 << 62))  # grey levels, each way
 
     def frame(self, seconds: float) -> Frame:
         size, stance = self.camera.size, self.crowd.at(seconds)
         figures = draw_figures(self.camera, stance, self.looks, self.sun)
         canvas = self._with_shadows(np.concatenate([stance.spots, self.prop_spots]))
         owners = np.full(size[::-1], -1, np.int8)
-        sprites = [*enumerate(figure.sprite for figure in figures), *((-1, prop) for prop in self.props)]
+        sprites = [*enumerate(figures.sprites), *((-1, prop) for prop in self.props)]
         for owner, sprite in sorted(sprites, key=lambda entry: -entry[1].depth):
-            in_frame, in_sprite = sprite.window(size, FINE)
-            source = sprite.canvas[in_sprite]
-            if source.size:
-                drawn = cv2.extractChannel(source, 3)
-                cv2.copyTo(source, drawn, canvas[in_frame])
-                np.copyto(owners[sprite.window(size)[0]], owner, where=drawn[::FINE, ::FINE] > 0)
-        labels = {owner: label_person(figure, owners, owner) for owner, figure in enumerate(figures)}
-        return Frame(self._expose(canvas, seconds), {owner: label for owner, label in labels.items() if label})
+            sprite.paste(canvas, owners, owner)
+        return Frame(self._expose(canvas, seconds), label_people(figures, owners, canvas[::FINE, ::FINE, 3]))
 
     def _with_shadows(self, spots: Array) -> Array:
         centres = np.insert(spots - (0.25 * self.sun, 0), 1, 0, axis=1)
@@ -64,12 +58,12 @@ class Clip:
         pixels = cv2.cvtColor(cv2.resize(canvas, self.camera.size, interpolation=cv2.INTER_AREA), cv2.COLOR_RGBA2RGB)
         pixels = cv2.multiply(pixels, self.light, scale=1 / 128)
         rng = np.random.default_rng([self.noise_seed, round(1000 * seconds)])
-        grain = np.frombuffer(rng.bytes(pixels.size), np.uint8).reshape(pixels.shape)
+        grain = rng.bit_generator.random_raw(pixels.size // 8 + 1).view(np.uint8)[: pixels.size].reshape(pixels.shape)
         return cv2.addWeighted(pixels, 1, grain, self.noise / 128, -self.noise)
 
 
 def _sample_light(rng: np.random.Generator, size: tuple[int, int]) -> Array:
     """[height, width, 3] uint8 gain, where 128 is 1: bright or dim, warm or cool, and uneven across the frame."""
-    tint = 1 + rng.uniform(-0.06, 0.08) * np.array([1, 0, -1])
-    gain = rng.uniform(0.82, 1.04) * tint * rng.uniform(0.94, 1.06, (3, 4, 1))
+    tint = 1 + rng.uniform(-0.04, 0.07) * np.array([1, 0, -1])
+    gain = rng.uniform(0.88, 1.05) * tint * rng.uniform(0.94, 1.06, (3, 4, 1))
     return cv2.resize(np.rint(128 * gain).astype(np.uint8), size, interpolation=cv2.INTER_LINEAR)

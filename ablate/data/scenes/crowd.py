@@ -42,7 +42,7 @@ class Crowd:
 
     @classmethod
     def sample(cls, rng: np.random.Generator, camera: Camera) -> Self:
-        wanted = rng.integers(10, 26)
+        wanted = rng.integers(11, 25)
         people: list[tuple[float, float, float, float, float]] = []
         group = _queue
         while len(people) < wanted:
@@ -52,7 +52,7 @@ class Crowd:
                 is_free = all((x - other[0]) ** 2 + (z - other[1]) ** 2 > PERSONAL_SPACE**2 for other in people)
                 if is_free and NEAR <= z <= FAR and abs(x) < camera.half_width(z) + 0.1:
                     people.append((x, z, heading, speed, turn))
-            group = (_queue, _cluster, _walkers, _walkers, _walkers, _walkers, _walkers)[rng.integers(7)]
+            group = (_queue, _cluster, *[_walkers] * 8)[rng.integers(10)]
         x, z, headings, speeds, turns = np.array(people[:wanted]).T
         # Tighten each circle until it stays between the camera and the wall.
         inward = np.sign(turns) * np.cos(headings)
@@ -74,23 +74,23 @@ class Crowd:
 
 
 def _queue(rng: np.random.Generator, camera: Camera) -> tuple[Array, Array, float]:
-    """Runs roughly along the line of sight, as a queue does under a camera above its counter."""
-    count, first = rng.integers(4, 9), camera.sample_spot(rng, far=13)
-    away = np.arctan2(first[1], first[0]) + rng.normal(0, 0.4)
-    spots = first + np.cumsum(rng.uniform(0.5, 0.75, count))[:, None] * _direction(away)
+    """Runs at a slant to the line of sight, so that each person hides part of the next."""
+    count, first = rng.integers(4, 8), camera.sample_spot(rng, far=13)
+    away = np.arctan2(first[1], first[0]) + rng.choice([-1, 1]) * rng.uniform(0.2, 0.8)
+    spots = first + np.cumsum(rng.uniform(0.5, 0.8, count))[:, None] * _direction(away)
     heading = away + np.pi * (rng.random() < 0.7)
     return spots + rng.normal(0, 0.07, (count, 2)), heading + rng.normal(0, 0.45, count), 0.0
 
 
 def _cluster(rng: np.random.Generator, camera: Camera) -> tuple[Array, Array, float]:
     """A ring of people who face each other."""
-    count = rng.integers(3, 6)
+    count = rng.integers(3, 5)
     angles = 2 * np.pi * (np.arange(count) / count + rng.random()) + rng.normal(0, 0.15, count)
-    return camera.sample_spot(rng) + (0.2 + 0.08 * count) * _direction(angles), angles + np.pi, 0.0
+    return camera.sample_spot(rng) + (0.12 * count + 0.1) * _direction(angles), angles + np.pi, 0.0
 
 
 def _walkers(rng: np.random.Generator, camera: Camera) -> tuple[Array, Array, float]:
     """One to three abreast."""
-    count, heading = (1, 1, 2, 2, 3)[rng.integers(5)], rng.uniform(0, 2 * np.pi)
-    spots = camera.sample_spot(rng) + 0.55 * np.arange(count)[:, None] * _direction(heading + np.pi / 2)
+    count, heading = (1, 1, 1, 2, 2, 3)[rng.integers(6)], rng.uniform(0, 2 * np.pi)
+    spots = camera.sample_spot(rng) + 0.6 * np.arange(count)[:, None] * _direction(heading + np.pi / 2)
     return spots, np.full(count, heading), rng.uniform(0.7, 1.5)

@@ -73,12 +73,12 @@ _HAIR = palette("18130f 18130f 2e1f16 4a2f1b 7a4a21 b98a3c 8f3b1b 8c8c90")
 
 
 @dataclass(frozen=True)
-class Figure:
-    """One person in one frame, before anything hides them."""
+class Figures:
+    """The people of one frame, before anything hides them."""
 
-    sprite: Sprite
-    keypoints: Array  # [17, 2] frame pixels
-    turned_away: Array  # [17] bool: points of the face on the far side of the head
+    sprites: list[Sprite]
+    keypoints: Array  # [N, 17, 2] frame pixels
+    turned_away: Array  # [N, 17] bool: points of the face on the far side of the head
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ class Looks:
         )
 
 
-def draw_figures(camera: Camera, stance: Stance, looks: Looks, sun: float) -> list[Figure]:
+def draw_figures(camera: Camera, stance: Stance, looks: Looks, sun: float) -> Figures:
     """`sun` is from -1 (light from the left) to 1."""
     world = pose(stance, looks.elbow_bends, looks.builds)
     image = camera.project(world)
@@ -130,14 +130,13 @@ def draw_figures(camera: Camera, stance: Stance, looks: Looks, sun: float) -> li
     capsule_nearness = nearness[:, _ENDS].mean(axis=2)
     shade = 1 + 0.45 * sun * offsets[:, _ENDS, 0].mean(axis=2) + 0.3 * capsule_nearness
     colours = np.dstack([looks.colours * shade[..., None], np.broadcast_to(_PARTS, shade.shape)])
-    orders = np.argsort(capsule_nearness + _LIFTS, axis=1, kind="stable")
     lows, highs = (ends.min(axis=2) - radii[..., None]).min(axis=1), (ends.max(axis=2) + radii[..., None]).max(axis=1)
+    sprites = list(map(Sprite.blank, lows.tolist(), highs.tolist(), depths.tolist()))
+    ends -= np.array([(sprite.left, sprite.top) for sprite in sprites])[:, None, None]
 
-    figures = []
-    for person, order in enumerate(orders):
-        order = order[looks.worn[person, order]]
-        sprite = Sprite.blank(lows[person], highs[person], depths[person])
-        own_ends = ends[person, order] - (sprite.left, sprite.top)
-        draw_capsules(sprite.canvas, own_ends, radii[person, order], colours[person, order].tolist())
-        figures.append(Figure(sprite, image[person, : len(KEYPOINTS)], turned_away[person]))
-    return figures
+    back_to_front = np.argsort(capsule_nearness + _LIFTS, axis=1, kind="stable")
+    people, places = np.nonzero(np.take_along_axis(looks.worn, back_to_front, axis=1))
+    drawn = people, back_to_front[people, places]
+    canvases = [sprites[person].canvas for person in people.tolist()]
+    draw_capsules(canvases, ends[drawn], radii[drawn], colours[drawn].tolist())
+    return Figures(sprites, image[:, : len(KEYPOINTS)], turned_away)

@@ -12,7 +12,7 @@ from filelock import FileLock
 from pydantic import Field
 
 from ...errors import InputError
-from ...recipe import Count, Positive, Section, Size
+from ...recipe import Count, Positive, Section
 from ..cache import cache_folder
 from .clip import Clip
 from .skeleton import KEYPOINTS
@@ -27,8 +27,8 @@ class SceneSettings(Section):
     frames_per_clip: Count = 2
     frame_seconds: Positive = 2.0
     """Time between frames. Long, so that frames differ; use 0.1 or less for tracking."""
-    size: Size = (320, 240)
-    """People scale with the frame's height."""
+    size: tuple[Annotated[int, Field(ge=64, le=3840)], Annotated[int, Field(ge=192, le=2160)]] = (320, 240)
+    """Width and height. People scale with the height; below 192 a far head is too small to draw."""
     seed: Annotated[int, Field(ge=0)] = 0
 
 

@@ -39,11 +39,14 @@ def draw_polygons(canvas: Array, corners: Array, colours: Sequence[Colour]) -> N
         cv2.fillConvexPoly(canvas, polygon, colour, cv2.LINE_8, _SHIFT)
 
 
-def draw_capsules(canvas: Array, ends: Array, radii: Array, colours: Sequence[Colour]) -> None:
-    """Lines with round ends, [N, 2, 2] in frame pixels. Equal ends give a disc."""
+def draw_capsules(canvases: Sequence[Array], ends: Array, radii: Array, colours: Sequence[Colour]) -> None:
+    """Lines with round ends, [N, 2, 2] in frame pixels, each on its own canvas. Equal ends give a disc."""
     widths = np.maximum(np.rint(2 * FINE * radii - 1), 1).astype(int).tolist()
-    for (start, stop), width, colour in zip(_fixed(ends).tolist(), widths, colours, strict=True):
-        cv2.line(canvas, start, stop, colour, width, cv2.LINE_8, _SHIFT)
+    for canvas, (start, stop), width, colour in zip(canvases, _fixed(ends).tolist(), widths, colours, strict=True):
+        if start == stop:
+            cv2.circle(canvas, start, width << (_SHIFT - 1), colour, cv2.FILLED, cv2.LINE_8, _SHIFT)
+        else:
+            cv2.line(canvas, start, stop, colour, width, cv2.LINE_8, _SHIFT)
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class Sprite:
     canvas: Array  # [FINE * height, FINE * width, 4] uint8: RGB, and a part number that is 0 where nothing is drawn
 
     @classmethod
-    def blank(cls, low: Array, high: Array, depth: float) -> "Sprite":
+    def blank(cls, low: Sequence[float], high: Sequence[float], depth: float) -> "Sprite":
         """An empty sprite with room for everything between two image points."""
         left, top = int(low[0]) - 2, int(low[1]) - 2
         shape = FINE * (int(high[1]) + 2 - top), FINE * (int(high[0]) + 2 - left), 4
@@ -67,13 +70,14 @@ class Sprite:
         """[height, width] the part number at each frame pixel."""
         return self.canvas[::FINE, ::FINE, 3]
 
-    def window(self, size: tuple[int, int], scale: int = 1) -> tuple[tuple[slice, slice], tuple[slice, slice]]:
-        """The overlap with a frame of this size, as slices of the frame and of the sprite. It may be empty."""
-        height, width = self.parts.shape
+    def paste(self, canvas: Array, owners: Array, owner: int) -> None:
+        """Draw on the frame's fine canvas, and claim the pixels of `owners` [height, width] that this covers."""
         x0, y0 = max(self.left, 0), max(self.top, 0)
-        x1, y1 = max(min(self.left + width, size[0]), x0), max(min(self.top + height, size[1]), y0)
-
-        def moved(dx: int, dy: int) -> tuple[slice, slice]:
-            return slice(scale * (y0 - dy), scale * (y1 - dy)), slice(scale * (x0 - dx), scale * (x1 - dx))
-
-        return moved(0, 0), moved(self.left, self.top)
+        source = self.canvas[FINE * (y0 - self.top) :, FINE * (x0 - self.left) :]
+        target = canvas[FINE * y0 : FINE * y0 + source.shape[0], FINE * x0 : FINE * x0 + source.shape[1]]
+        if target.size:
+            height, width = target.shape[:2]
+            source = source[:height, :width]
+            drawn = cv2.extractChannel(source, 3)
+            cv2.copyTo(source, drawn, target)
+            owners[y0 : y0 + height // FINE, x0 : x0 + width // FINE][drawn[::FINE, ::FINE] > 0] = owner

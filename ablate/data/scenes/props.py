@@ -1,6 +1,6 @@
 """Street furniture. It hides people, and much of it has their size, their colours or something like a head."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class _Piece(NamedTuple):
     radius: float = 0
 
 
-_PROPS = {
+_PROPS: dict[str, list[tuple[Any, ...]]] = {
     "lamp": [("dark", 0, 0, 0, 3, 0.045), ("dark", 0, 0.05, 0, 0.6, 0.085), ("pale", 0, 3.1, 0, 3.1, 0.18)],
     "post": [("dark", -0.09, 0, 0.09, 1.3), ("bright", -0.09, 0.8, 0.09, 1.2), ("warm", 0, 1.42, 0, 1.42, 0.13)],
     "bin": [("bright", -0.24, 0, 0.24, 0.9), ("dark", -0.24, 0.92, 0.24, 0.92, 0.07), ("pale", 0, 0.5, 0, 0.5, 0.09)],
@@ -72,7 +72,7 @@ def _draw(rng: np.random.Generator, camera: Camera, pieces: list[_Piece], spot: 
     colours = {name: [*pick(rng, _PALETTES[name]), 1] for name in dict.fromkeys(piece.colour for piece in pieces)}
     for piece, own, radius in zip(pieces, ends - (sprite.left, sprite.top), radii, strict=True):
         if radius:
-            draw_capsules(sprite.canvas, own[None], radius[None], [colours[piece.colour]])
+            draw_capsules([sprite.canvas], own[None], radius[None], [colours[piece.colour]])
         else:
             draw_polygons(sprite.canvas, rectangles(own.reshape(1, 4)), [colours[piece.colour]])
     return sprite
