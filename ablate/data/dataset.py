@@ -25,13 +25,14 @@ class Category:
 class Image:
     name: str  # unique in its data set, with forward slashes; what outputs call the image
     path: str  # absolute
-    width: int  # as decoded, after any EXIF rotation
+    width: int  # as decoded, after any EXIF rotation; 0 where neither the file nor the labels tell
     height: int
     digest: str = ""  # of the file's bytes; empty where the file is missing
     id: int | str | None = None  # the user's own, where the format has one
     split: str = ""  # train, val or test; empty until assigned
     group: str = ""  # images of one group are not independent: a clip, or near-duplicates
     camera: str = ""
+    dropped_boxes: int = 0  # rows of its labels that were left out; `Dataset.problems` says why
 
     @property
     def size(self) -> tuple[int, int]:

@@ -1,0 +1,46 @@
+"""Finding images that show nearly the same picture, in time that grows little faster than their number."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.fft import dctn
+
+from ..boxes.detections import Array
+from .facts import THUMBNAIL
+
+MIN_CORRELATION = 0.95  # of two thumbnails' detail
+BANDS, BAND_BITS = 24, 14  # a pair is compared if the signs of its coefficients agree on any band
+NEIGHBOURS = 8  # compared within one bucket; a larger set of look-alikes still links up as a chain
+FREQUENCIES = 12
+
+
+def near_duplicate_pairs(thumbnails: Sequence[bytes]) -> Array:
+    """[pairs, 2] indices. Enough pairs to link each set of near-duplicates, but not always all of them."""
+    features = _features(thumbnails)
+    signs = features > 0
+    bands = np.random.default_rng(0).permuted(np.tile(np.arange(48), (BANDS, 1)), axis=1)[:, :BAND_BITS]
+    found = [np.empty((0, 2), np.int64)]
+    for band in bands:
+        keys = signs[:, band] @ (1 << np.arange(BAND_BITS))
+        order = np.lexsort((features[:, band[0]], keys))
+        keys, ordered = keys[order], features[order]
+        for step in range(1, NEIGHBOURS + 1):
+            alike = np.einsum("ij,ij->i", ordered[:-step], ordered[step:]) >= MIN_CORRELATION
+            first = np.flatnonzero(alike & (keys[:-step] == keys[step:]))
+            found.append(np.sort(np.stack([order[first], order[first + step]], axis=1)))
+    return np.unique(np.concatenate(found), axis=0)
+
+
+def _features(thumbnails: Sequence[bytes]) -> Array:
+    """[images, F] unit vectors of cosine coefficients, lowest frequencies first; zero for a blank image.
+
+    Each is weighted by its frequency. Otherwise the broad light and dark that unrelated photos share would decide.
+    """
+    frequency = np.hypot(*np.mgrid[:FREQUENCIES, :FREQUENCIES]).ravel().astype(np.float32)
+    order = np.argsort(frequency, kind="stable")[1:]
+    features = np.empty((len(thumbnails), len(order)), np.float32)
+    for start in range(0, len(thumbnails), 4096):
+        pixels = np.frombuffer(b"".join(thumbnails[start : start + 4096]), np.uint8).reshape(-1, THUMBNAIL, THUMBNAIL)
+        spectrum = dctn(pixels.astype(np.float32), axes=(1, 2), norm="ortho")[:, :FREQUENCIES, :FREQUENCIES]
+        features[start : start + 4096] = (spectrum.reshape(len(pixels), -1) * frequency)[:, order]
+    return features / np.maximum(np.linalg.norm(features, axis=1, keepdims=True), 1)

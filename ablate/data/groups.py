@@ -1,0 +1,111 @@
+"""Groups of images that are not independent: a clip or a block of it, a pattern's matches, near-duplicates."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from ..boxes.detections import Array
+from .dataset import Image, Problem
+from .duplicates import near_duplicate_pairs
+from .readers.labels import CLIP, some
+
+ENOUGH_CLIPS = 5  # with fewer, one clip in five cannot be held out, and each is cut into blocks of time
+BLOCKS = 10
+_ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9a-f]{32}\.\w+$")  # augmented copies share what precedes .rf.
+
+Link = tuple[int, int]
+
+
+def assign_groups(images: Sequence[Image], thumbnails: Mapping[str, bytes]) -> tuple[list[Image], list[Link]]:
+    """The images, with each group named after its first image; and the pairs that show the same picture.
+
+    `thumbnails` is by digest.
+    """
+    stated = members(image.group for image in images)
+    clips = [group for name, group in stated.items() if name.startswith(CLIP)]
+    sets = [group for name, group in stated.items() if not name.startswith(CLIP)]
+    sets += clips if len(clips) >= ENOUGH_CLIPS else [block for clip in clips for block in _blocks(clip)]
+    sets += members(match[1] if (match := _ROBOFLOW_COPY.search(image.name)) else "" for image in images).values()
+
+    copies = members(image.digest for image in images)
+    same = _chain(copies.values())
+    # The frames of a clip all look alike, and are grouped already.
+    stills = [group[0] for digest, group in sorted(copies.items()) if not images[group[0]].group.startswith(CLIP)]
+    pairs = near_duplicate_pairs([thumbnails[images[index].digest] for index in stills])
+    near = [(stills[first], stills[second]) for first, second in pairs.tolist()]
+
+    # A fixed camera can chain most images into one set, which no split could divide. It is treated as a clip.
+    component = _components(len(images), near)
+    largest = np.flatnonzero(component == np.bincount(component).argmax())
+    joining = near
+    if len(largest) > max(BLOCKS, len(images) / 2):
+        joining = [pair for pair in near if component[pair[0]] != component[largest[0]]]
+        sets += _blocks(sorted(largest.tolist(), key=lambda index: _natural(images[index].name)))
+
+    component = _components(len(images), _chain(sets) + same + joining)
+    names: dict[int, str] = {}
+    for number, image in zip(component.tolist(), images, strict=True):
+        names[number] = min(image.name, names.get(number, image.name))
+    grouped = [replace(image, group=names[number]) for image, number in zip(images, component.tolist(), strict=True)]
+    return grouped, same + near
+
+
+def leak_problems(images: Sequence[Image], alike: Sequence[Link]) -> list[Problem]:
+    """Duplicates anywhere, and whatever ties one split to another."""
+    problems, told = [], set()
+    for first, second in alike:
+        one, other = images[first], images[second]
+        exact = one.digest == other.digest
+        if one.split != other.split:
+            one, other = sorted((one, other), key=lambda image: image.split == "train")
+            if one.name not in told:
+                message = (
+                    f"This {one.split} image is {'the same as' if exact else 'nearly the same as'} {other.name} in "
+                    f"{other.split}, so scores will look better than they are. Move both to one split."
+                )
+                kind = "duplicate_across_splits" if exact else "near_duplicate_across_splits"
+                problems.append(Problem(kind, one.path, message))
+            told |= {one.name, one.group + "\t", other.group + "\t"}
+        elif exact:
+            message = f"It is the same file as {one.name}. Both are kept, in one group."
+            problems.append(Problem("duplicate_image", other.path, message))
+    for name, group in members(image.group for image in images).items():
+        splits = sorted({images[index].split for index in group})
+        if len(splits) > 1 and name + "\t" not in told:
+            message = (
+                f"One group ({some([images[index].name for index in group])}) lies in {' and '.join(splits)}, "
+                "so scores may look better than they are. Move it to one split."
+            )
+            problems.append(Problem("group_across_splits", images[group[0]].path, message))
+    return problems
+
+
+def members(keys: Iterable[str]) -> dict[str, list[int]]:
+    """The indices that have each key, leaving out the empty key."""
+    found = defaultdict(list)
+    for index, key in enumerate(keys):
+        if key:
+            found[key].append(index)
+    return found
+
+
+def _natural(name: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
+
+
+def _blocks(frames: Sequence[int]) -> list[list[int]]:
+    return [block.tolist() for block in np.array_split(np.array(frames), min(BLOCKS, len(frames)))]
+
+
+def _chain(sets: Iterable[Sequence[int]]) -> list[Link]:
+    return [(group[0], other) for group in sets for other in group[1:]]
+
+
+def _components(count: int, links: Sequence[Link]) -> Array:
+    ends = np.array(links, np.int64).reshape(-1, 2).T
+    return connected_components(coo_array((np.ones(len(links), bool), tuple(ends)), (count, count)), directed=False)[1]

@@ -1,0 +1,171 @@
+"""Reading a user's data as it is."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ..boxes.detections import Detections
+from ..errors import InputError, suggest
+from .classes import keep_classes, settle_typos
+from .cleaning import clean
+from .dataset import Dataset, Image, Problem
+from .facts import inspect_images
+from .groups import assign_groups, leak_problems
+from .merging import merge, no_boxes, unite_classes, with_classes
+from .readers.formats import read_labels
+from .readers.labels import CLIP, Labels, counted, some
+from .readers.tree import Tree
+from .sources import Source, compile_pattern
+from .splits import assign_splits
+
+
+def load_dataset(data: str | Path | Sequence[Source], *, recorded: Mapping[str, str] | None = None) -> Dataset:
+    """Reads a folder, a label file or several sources, in whichever format. `scenes` names the generated data.
+
+    `recorded` maps an image's digest to the split that an earlier run gave it. Such an image never moves, unless the
+    user's own split says so.
+    """
+    sources = [Source(path=Path(data))] if isinstance(data, str | Path) else list(data)
+    if all(source.role == "heads" for source in sources):
+        raise InputError("The data needs at least one source whose `role` is `objects`.")
+    thumbnails: dict[str, bytes] = {}
+    try:
+        with np.errstate(all="ignore"):  # damaged numbers are found by the checks, not by warnings
+            parts = [_load_source(source, number, thumbnails) for number, source in enumerate(sources, 1)]
+    except OSError as error:
+        raise InputError(f"{error.filename}: {error.strerror}.") from error
+    dataset = merge(parts, [part.images[0].camera or f"source{number}" for number, part in enumerate(parts, 1)])
+    dataset = _mark_labelled(dataset, sources, [len(part) for part in parts])
+    images, alike = assign_groups(dataset.images, thumbnails)
+    images = assign_splits(images, dataset.labelled.any(axis=1).tolist(), recorded or {})
+    return replace(dataset, images=tuple(images), problems=dataset.problems + tuple(leak_problems(images, alike)))
+
+
+def _locate(path: Path) -> Path:
+    if str(path) == "scenes" and not path.exists():
+        from .scenes.folder import scenes_folder  # only generated data pays for this import
+
+        return scenes_folder()
+    found = Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111 (links are not followed)
+    if not (found.is_dir() or found.is_file()):
+        raise InputError(f"{path}: no such folder or file. Give a data set's folder or its label file.")
+    return found
+
+
+def _load_source(source: Source, number: int, thumbnails: dict[str, bytes]) -> Dataset:
+    path = _locate(source.path)
+    tree = Tree(path)
+    files = read_labels(path, tree, source)
+    if not any(labels.images for labels in files):
+        notes = " ".join(problem.message for labels in files for problem in labels.problems)
+        raise InputError(f"{path}: the labels name no image. {notes or 'Check that the export is complete.'}")
+    _refuse_relabelled(files)
+    settle_typos(files, source.classes or ())
+    unlisted = _unlisted_images(files, tree) if path.is_dir() else ()
+    # A class that one split's file lacks is still labelled there.
+    classes = unite_classes([labels.classes for labels in files])
+    parts = []
+    while files:
+        labels = files.pop(0)
+        facts = inspect_images([image.path for image in labels.images])
+        thumbnails.update((one.digest, one.thumbnail) for one in facts)
+        part = with_classes(clean(labels, facts), classes)
+        part.labelled[:] = labels.labelled
+        parts.append(part)
+    dataset = merge(parts, [""] * len(parts))
+    dataset = replace(
+        dataset, images=_place_images(dataset, source, number, tree), problems=dataset.problems + unlisted
+    )
+    if source.classes is not None:
+        if source.role == "heads":
+            _require_known(source, [category.name for category in dataset.classes])
+        dataset = keep_classes(dataset, source.classes, str(path))
+    return _as_heads(dataset) if source.role == "heads" else dataset
+
+
+def _refuse_relabelled(files: Sequence[Labels]) -> None:
+    """Two label files for the same images are alternatives; reading both would count each image twice."""
+    first: dict[tuple[str, str], Labels] = {}
+    for labels in files:
+        for image in labels.images:
+            other = first.setdefault((image.path, image.split), labels)
+            if other is not labels:
+                raise InputError(
+                    f"{other.files[0]} and {labels.files[0]} both label {image.name}. "
+                    "Give the path of the file to use, or list one source per split."
+                )
+
+
+def _unlisted_images(files: Sequence[Labels], tree: Tree) -> tuple[Problem, ...]:
+    """Images that lie beside labelled ones, but that no label mentions."""
+    if files[0].format == "yolo":
+        return ()  # its reader has decided about them
+    listed = {tree.relative(image.path) for labels in files for image in labels.images}
+    folders = {name.rpartition("/")[0] for name in listed}
+    others = [name for name in tree.images.names if name not in listed and name.rpartition("/")[0] in folders]
+    message = f"No labels mention {counted(len(others), 'image')} ({some(others)}). They are left out as unlabelled."
+    return (Problem("unlabelled_images", str(tree.root), message),) if others else ()
+
+
+def _place_images(dataset: Dataset, source: Source, number: int, tree: Tree) -> tuple[Image, ...]:
+    cameras, groups = (_names(dataset, key, source, tree) for key in ("camera", "group"))
+    split = "train" if source.role == "heads" else source.split
+    images = []
+    for image, camera, group in zip(dataset.images, cameras, groups, strict=True):
+        # A clip's id holds only within its source; a group that the user named may span several.
+        clip = f"{CLIP}{number} {image.group}" if image.group else ""
+        side = image.split if split is None else split.replace("auto", "")
+        images.append(
+            replace(image, camera=camera or image.camera, group=f"named {group}" if group else clip, split=side)
+        )
+    return tuple(images)
+
+
+def _names(dataset: Dataset, key: str, source: Source, tree: Tree) -> list[str]:
+    """[images] what the source's `camera` or `group` calls each image; empty where a pattern does not match."""
+    text = getattr(source, key) or ""
+    pattern = compile_pattern(text)
+    if pattern is None:
+        return [text] * len(dataset)
+    paths = [tree.relative(image.path) for image in dataset.images]
+    matches = [pattern.search(path) for path in paths]
+    if not any(matches):
+        raise InputError(
+            f'{source.path}: the `{key}` pattern "{text}" matches no image path, such as {paths[0]}. '
+            "Use ? and * as in `C?_P??`, or a regular expression with the name in parentheses."
+        )
+    return ["/".join(filter(None, match.groups())) or match[0] if match else "" for match in matches]
+
+
+def _as_heads(dataset: Dataset) -> Dataset:
+    """A source that has head boxes beside its bodies gives those; in any other, the boxes are the heads."""
+    flat = dataset.truth.flat
+    heads = replace(dataset.truth, flat=Detections(flat.boxes, extras={"ignore": flat.extras["ignore"]}))
+    return replace(
+        dataset,
+        classes=(),
+        truth=no_boxes(len(dataset)),
+        labelled=np.zeros((len(dataset), 0), bool),
+        heads=heads if dataset.heads is None else dataset.heads,
+        heads_labelled=dataset.labelled.any(axis=1),
+    )
+
+
+def _mark_labelled(dataset: Dataset, sources: Sequence[Source], counts: Sequence[int]) -> Dataset:
+    """A source may list a class that only other sources show: its images then count as free of that class."""
+    names = [category.name for category in dataset.classes]
+    for source, end, count in zip(sources, np.cumsum(counts), counts, strict=True):
+        if source.classes is not None and source.role == "objects":
+            _require_known(source, names)
+            dataset.labelled[end - count : end, np.isin(names, source.classes)] = True
+    return dataset
+
+
+def _require_known(source: Source, names: Sequence[str]) -> None:
+    for name in source.classes or ():
+        if name not in names:
+            hint = suggest(name, names) if names else "`ablate data` lists the classes."
+            raise InputError(f'{source.path}: `classes` lists "{name}", which the data does not have. {hint}')
