@@ -1,0 +1,145 @@
+"""Non-maximum suppression: greedy, DIoU, and linear and Gaussian Soft-NMS. Classes never suppress each other."""
+
+import math
+from enum import IntEnum
+
+import numpy as np
+
+from .compiled import Box, box_at, kernel, new_table, overlap, put, touching
+from .detections import Array, DetectionSet
+from .ranking import best_first
+
+
+class Decay(IntEnum):
+    """What a kept box does to the score of a weaker one."""
+
+    GREEDY = 0  # removes it if IoU > threshold
+    DIOU = 1  # removes it if DIoU > threshold
+    LINEAR = 2  # times 1 - IoU, if IoU > threshold
+    GAUSSIAN = 3  # times exp(-IoU^2 / sigma)
+
+
+def nms(
+    candidates: DetectionSet, decay: Decay, parameter: float, min_score: float = 0.0, max_boxes: int | None = None
+) -> DetectionSet:
+    """The kept boxes of each image, best first. `parameter` is the IoU threshold, or the Gaussian's sigma."""
+    flat = candidates.flat
+    rows, scores = np.empty(len(flat), np.int64), np.empty(len(flat), np.float32)
+    offsets = np.zeros_like(candidates.offsets)
+    _suppress(
+        flat.boxes,
+        flat.scores.astype(np.float64),
+        flat.labels,
+        best_first(flat.scores, candidates.offsets),
+        candidates.offsets,
+        int(decay),
+        float(parameter),
+        float(np.float32(min_score)),
+        len(flat) if max_boxes is None else max_boxes,
+        *new_table(candidates.counts),
+        np.zeros(len(flat), np.int64),
+        np.empty(len(flat), np.int64),
+        rows,
+        scores,
+        offsets,
+    )
+    return DetectionSet(flat[rows[: offsets[-1]]].but(scores=scores[: offsets[-1]]), offsets)
+
+
+_GREEDY, _DIOU, _LINEAR = int(Decay.GREEDY), int(Decay.DIOU), int(Decay.LINEAR)
+
+
+@kernel
+def _factor(a: Box, b: Box, decay: int, parameter: float) -> float:
+    """What a score is multiplied by; -1 removes the box."""
+    iou = overlap(a, b, np.bool_(False))
+    if decay == _DIOU and iou > parameter:
+        across, down = a[0] + a[2] - b[0] - b[2], a[1] + a[3] - b[1] - b[3]  # twice the distance of the centres
+        width, height = max(a[2], b[2]) - min(a[0], b[0]), max(a[3], b[3]) - min(a[1], b[1])
+        iou -= (across * across + down * down) / (4 * (width * width + height * height))
+    if decay in (_GREEDY, _DIOU):
+        return -1.0 if iou > parameter else 1.0
+    if decay == _LINEAR:
+        return 1 - iou if iou > parameter else 1.0
+    return math.exp(-iou * iou / parameter)
+
+
+@kernel
+def _ahead(scores: Array, a: int, b: int) -> bool:
+    return scores[a] > scores[b] or (scores[a] == scores[b] and a < b)
+
+
+@kernel
+def _settle(heap: Array, size: int, scores: Array, place: int, row: int) -> None:
+    """Puts `row` in the heap's free `place`, then moves it up or down to where it belongs."""
+    while place > 0 and _ahead(scores, row, heap[(place - 1) // 2]):
+        heap[place] = heap[(place - 1) // 2]
+        place = (place - 1) // 2
+    while 2 * place + 1 < size:
+        child = 2 * place + 1
+        if child + 1 < size and _ahead(scores, heap[child + 1], heap[child]):
+            child += 1
+        if not _ahead(scores, heap[child], row):
+            break
+        heap[place] = heap[child]
+        place = child
+    heap[place] = row
+
+
+@kernel
+def _suppress(
+    boxes: Array,
+    scores: Array,
+    labels: Array,
+    order: Array,
+    offsets: Array,
+    decay: int,
+    parameter: float,
+    min_score: float,
+    max_boxes: int,
+    table: Array,
+    found: Array,
+    checked: Array,
+    heap: Array,
+    kept_rows: Array,
+    kept_scores: Array,
+    kept_offsets: Array,
+) -> None:
+    """Decay is lazy: only the best candidate meets the boxes kept since it was last `checked`.
+
+    If its score falls, it waits in `heap` for its new turn. The result is that of decaying all after every pick.
+    """
+    for image in range(len(offsets) - 1):
+        first, position = kept_offsets[image], offsets[image]
+        kept = waiting = np.int64(0)
+        while kept < max_boxes and (waiting > 0 or position < offsets[image + 1]):
+            if position < offsets[image + 1] and (waiting == 0 or _ahead(scores, order[position], heap[0])):
+                row = order[position]
+                position += 1
+            else:
+                row = heap[0]
+                waiting -= 1
+                _settle(heap, waiting, scores, np.int64(0), heap[waiting])
+            score = scores[row]
+            if score < min_score:
+                break
+            box, removed = box_at(boxes, row), False
+            for index in range(touching(table, checked[row], kept, box, found)):
+                other = kept_rows[first + found[index]]
+                if labels[other] == labels[row]:
+                    factor = _factor(box, box_at(boxes, other), decay, parameter)
+                    score *= factor
+                    removed = factor < 0 or score < min_score
+                    if removed:
+                        break
+            if removed:
+                continue
+            if score == scores[row]:
+                put(table, kept, box)
+                kept_rows[first + kept], kept_scores[first + kept] = row, score
+                kept += 1
+            else:
+                scores[row], checked[row] = score, kept
+                waiting += 1
+                _settle(heap, waiting, scores, waiting - 1, row)
+        kept_offsets[image + 1] = first + kept

@@ -1,0 +1,105 @@
+"""From images to candidates: resizing, tiles and test-time augmentation around a detector.
+
+Candidates are in the original image's pixels, not clipped and not yet suppressed. The settings are resolved ones.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import chain
+
+import numpy as np
+
+from ..boxes.detections import Array, Detections, DetectionSet
+from ..boxes.resize import paste, resize
+from ..data.cache import resized_pixels
+from ..data.dataset import Dataset, Image
+from ..data.pixels import read_image
+from ..errors import InputError
+from ..recipe import Input, Predict
+from .detector import Detector
+from .views import View, passes_over, whole_frame
+
+BATCH_PIXELS = 1 << 20  # canvas pixels per call of the detector: ten canvases of 320 x 320, or two of 800 x 600
+
+
+@dataclass(frozen=True)
+class _Frame:
+    size: tuple[int, int]
+    pixels: Callable[[], Array]
+    resized: Callable[[tuple[int, int]], Array]
+
+    @classmethod
+    def of_array(cls, pixels: Array) -> "_Frame":
+        if not (
+            isinstance(pixels, np.ndarray) and pixels.dtype == np.uint8 and pixels.shape[2:] == (3,) and pixels.size
+        ):
+            given = f"{pixels.dtype} {list(pixels.shape)}" if isinstance(pixels, np.ndarray) else type(pixels).__name__
+            raise InputError(f"An image must be a uint8 RGB array of the shape [height, width, 3], not {given}.")
+        return cls((pixels.shape[1], pixels.shape[0]), lambda: pixels, partial(resize, pixels))
+
+    @classmethod
+    def of_file(cls, image: Image) -> "_Frame":
+        return cls(image.size, cache(partial(read_image, image.path)), partial(resized_pixels, image))
+
+    def show(self, view: View) -> Array:
+        left, top, right, bottom = view.window
+        if view.window == (0, 0, *self.size):
+            return self.resized(view.fitted)
+        return resize(self.pixels()[top:bottom, left:right], view.fitted)
+
+
+def predict_images(detector: Detector, images: Iterable[Array], input: Input, predict: Predict) -> Iterator[Detections]:
+    """The candidates of each [H, W, 3] uint8 RGB image, in order. It reads only one batch ahead."""
+    return _predict(detector, map(_Frame.of_array, images), input, predict)
+
+
+def predict_dataset(detector: Detector, dataset: Dataset, input: Input, predict: Predict) -> DetectionSet:
+    """The candidates that `predict_images` gives for the data's images. Whole frames come from the pixel cache."""
+    return DetectionSet.stack(list(_predict(detector, map(_Frame.of_file, dataset.images), input, predict)))
+
+
+def _predict(detector: Detector, frames: Iterable[_Frame], input: Input, predict: Predict) -> Iterator[Detections]:
+    for batch in _batches(frames, input, predict):
+        shown = [pair for passes in batch for views in passes for pair in views]
+        found = iter(_detect(detector, shown, predict))
+        for passes in batch:
+            yield Detections.concatenate(
+                [whole_frame([(view, next(found)) for view, _ in views], predict.tiles[0]) for views in passes]
+            )
+
+
+_Shown = tuple[View, Array]  # a view, and its pixels at their fitted size
+
+
+def _batches(frames: Iterable[_Frame], input: Input, predict: Predict) -> Iterator[list[list[list[_Shown]]]]:
+    """Lists of frames, each a list of passes. Pixels are copied at once, as a camera may reuse its buffer."""
+    batch: list[list[list[_Shown]]] = []
+    for frame in frames:
+        passes = passes_over(frame.size, input.resize, predict)
+        batch.append([[(view, frame.show(view).copy()) for view in views] for views in passes])
+        frame_pixels = sum(view.canvas[0] * view.canvas[1] for view in chain(*passes))
+        if (len(batch) + 1) * frame_pixels > BATCH_PIXELS:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+
+
+def _detect(detector: Detector, shown: list[_Shown], predict: Predict) -> list[Detections]:
+    """The candidates of each view, in its canvas's pixels. Views with one size of canvas go together."""
+    by_canvas = defaultdict(list)
+    for index, (view, _) in enumerate(shown):
+        by_canvas[view.canvas].append(index)
+    found: dict[int, Detections] = {}
+    for (width, height), indices in by_canvas.items():
+        step = max(BATCH_PIXELS // (width * height), 1)
+        for start in range(0, len(indices), step):
+            chosen = indices[start : start + step]
+            canvases = np.empty((len(chosen), height, width, 3), np.uint8)
+            for canvas, index in zip(canvases, chosen, strict=True):
+                view, pixels = shown[index]
+                paste(pixels[:, ::-1] if view.mirrored else pixels, canvas)
+            found.update(zip(chosen, detector(canvases, predict), strict=True))
+    return [found[index] for index in range(len(shown))]

@@ -1,0 +1,134 @@
+"""Which detection overlaps which truth, and the greedy matcher on top. Every protocol starts here."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..boxes.compiled import box_at, kernel, new_table, overlap, put, touching
+from ..boxes.detections import Array, DetectionSet
+from ..data.dataset import ALL_CLASSES
+
+
+class Pairs(NamedTuple):
+    """Detection d has the entries `starts[d]:starts[d + 1]`, by rising overlap and then by rising truth row."""
+
+    starts: Array  # [detections + 1] int64
+    truths: Array  # [pairs] int64 rows of the truth
+    overlaps: Array  # [pairs] float64
+
+    @property
+    def detections(self) -> Array:
+        """[pairs] each pair's detection."""
+        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+
+    def where(self, keep: Array) -> "Pairs":
+        rows = np.flatnonzero(keep)
+        return Pairs(np.searchsorted(rows, self.starts), self.truths[rows], self.overlaps[rows])
+
+    def with_overlaps(self, overlaps: Array) -> "Pairs":
+        order = np.lexsort((self.truths, overlaps, self.detections))
+        return Pairs(self.starts, self.truths[order], overlaps[order])
+
+
+def find_pairs(detections: DetectionSet, truth: DetectionSet, regions: Array, least: float) -> Pairs:
+    """The touching pairs of one image and class whose overlap is `least` or more.
+
+    Overlap is IoU; for the truths that `regions` [truths] marks, it is the share of the detection that lies inside.
+    """
+    found, real = detections.flat, truth.flat
+    room = 2 * len(found) + 16
+    while True:
+        pairs = Pairs(np.zeros(len(found) + 1, np.int64), np.empty(room, np.int64), np.empty(room))
+        arrays = found.boxes, found.labels, detections.offsets, real.boxes, real.labels, truth.offsets
+        if _find(*arrays, np.ascontiguousarray(regions), float(least), *new_table(truth.counts), *pairs):
+            return Pairs(pairs.starts, pairs.truths[: pairs.starts[-1]], pairs.overlaps[: pairs.starts[-1]])
+        room *= 4
+
+
+def match_greedily(
+    pairs: Pairs, order: Array, thresholds: Array, counted: Array, regions: Array
+) -> tuple[Array, Array]:
+    """COCO's matching, for up to 16 rising `thresholds` and 4 planes at once: one bit of a 64-bit word for each.
+
+    In `order`, each detection takes the free truth that it overlaps most (the later one of equals) among those that
+    the plane counts, `counted` [planes, truths]. Failing that, it takes another, and is excused. Regions stay free.
+    Returns `hit` and `excused`, each [planes, detections] uint16 in `order`, with one bit per threshold.
+    """
+    planes = len(counted)
+    lanes = np.zeros((counted.shape[1], 4), np.uint16)
+    lanes[:, :planes] = counted.T * np.uint16(0xFFFF)
+    words = np.zeros((2, len(order)), np.int64)
+    _match(*pairs, order, thresholds, lanes.view(np.int64).ravel(), regions, np.zeros(len(lanes), np.int64), words)
+    hit, excused = np.ascontiguousarray(words.view(np.uint16).reshape(2, -1, 4)[:, :, :planes].transpose(0, 2, 1))
+    return hit, excused
+
+
+@kernel
+def _find(
+    boxes: Array,
+    labels: Array,
+    offsets: Array,
+    truth_boxes: Array,
+    truth_labels: Array,
+    truth_offsets: Array,
+    regions: Array,
+    least: float,
+    table: Array,
+    found: Array,
+    starts: Array,
+    truths: Array,
+    overlaps: Array,
+) -> bool:
+    """Returns False if the pairs need more room."""
+    end = 0
+    for image in range(len(offsets) - 1):
+        first = truth_offsets[image]
+        count = truth_offsets[image + 1] - first
+        for slot in range(count):
+            put(table, slot, box_at(truth_boxes, first + slot))
+        for row in range(offsets[image], offsets[image + 1]):
+            box = box_at(boxes, row)
+            for index in range(touching(table, np.int64(0), count, box, found)):
+                truth = first + found[index]
+                if truth_labels[truth] != labels[row] and truth_labels[truth] != ALL_CLASSES:
+                    continue
+                shared = overlap(box, box_at(truth_boxes, truth), regions[truth])
+                if shared < least:
+                    continue
+                if end == len(truths):
+                    return False
+                place = end
+                while place > starts[row] and overlaps[place - 1] > shared:
+                    truths[place], overlaps[place] = truths[place - 1], overlaps[place - 1]
+                    place -= 1
+                truths[place], overlaps[place] = truth, shared
+                end += 1
+            starts[row + 1] = end
+    return True
+
+
+@kernel
+def _match(
+    starts: Array,
+    truths: Array,
+    overlaps: Array,
+    order: Array,
+    thresholds: Array,
+    counted: Array,
+    regions: Array,
+    taken: Array,
+    words: Array,
+) -> None:
+    for rank in range(len(order)):
+        row, unmatched = order[rank], -1
+        for fallback in range(2):
+            for pair in range(starts[row + 1] - 1, starts[row] - 1, -1):
+                truth, passed = truths[pair], 0
+                for threshold in thresholds:
+                    passed += overlaps[pair] >= threshold
+                lanes = ((1 << passed) - 1) * 0x0001_0001_0001_0001 & unmatched & ~taken[truth]
+                lanes &= ~counted[truth] if fallback else counted[truth]
+                words[fallback, rank] |= lanes
+                unmatched &= ~lanes
+                if not regions[truth]:
+                    taken[truth] |= lanes
