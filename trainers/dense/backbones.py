@@ -1,0 +1,149 @@
+"""Backbones: any timm model, a tiny one of our own, or the user's. All are measured by running them once."""
+
+from dataclasses import dataclass
+from itertools import pairwise, takewhile
+
+import torch
+from torch import Tensor, nn
+
+from ablate.errors import SettingError
+from ablate.plugins import is_plugin, load_plugin
+from ablate.privacy import silence_telemetry
+from ablate.protocol import Handle, Weights
+
+from ..state import load_weights, weights_of
+from .dilation import remove_strides
+from .geometry import last_map_stride
+from .layers import conv_block
+from .norms import freeze_batch_norms
+from .recipe import DenseModel
+
+IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+PROBE = 64  # the side of the image that measures a backbone
+TINY_WIDTHS = {4: 24, 8: 48, 16: 96, 32: 128}
+
+
+class Tiny(nn.Module):
+    """Small enough to learn from scratch in under a minute on one core."""
+
+    def __init__(self, deepest: int) -> None:
+        super().__init__()
+        self.stem = conv_block(3, 16, nn.BatchNorm2d(16), stride=2)
+        widths = [16] + [width for stride, width in TINY_WIDTHS.items() if stride <= deepest]
+        self.downs = nn.ModuleList(
+            conv_block(before, width, nn.BatchNorm2d(width), stride=2) for before, width in pairwise(widths)
+        )
+        self.refines = nn.ModuleList(conv_block(width, width, nn.BatchNorm2d(width)) for width in widths[2:])
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = [self.downs[0](self.stem(images))]
+        for down, refine in zip(self.downs[1:], self.refines, strict=True):
+            coarse = down(maps[-1])
+            maps.append(coarse + refine(coarse))
+        return maps
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A module as the probe met it, with the strides of its input and output."""
+
+    module: nn.Module
+    before: int
+    after: int
+
+
+class Backbone(nn.Module):
+    """Canvases [B, H, W, 3] uint8 in; maps from the finest level's stride to `backbone_stride` out."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, model: DenseModel) -> None:
+        super().__init__()
+        assert model.strides is not None and model.backbone_stride is not None
+        self.name, self.multiple = model.backbone, model.backbone_stride
+        self.body = _body(model.backbone, model.backbone_stride)
+        colours = getattr(self.body, "pretrained_cfg", IMAGENET)
+        for name in ("mean", "std"):
+            self.register_buffer(name, 255 * torch.tensor(colours[name]))
+
+        maps, layers = _probe(self.body)
+        offered = {round(PROBE / each.shape[2]): index for index, each in enumerate(maps)}  # the deepest of each stride
+        wanted = [stride for stride in (4, 8, 16, 32) if model.strides[0] <= stride <= model.backbone_stride]
+        if not set(wanted) <= set(offered):
+            raise SettingError(
+                "model.backbone",
+                f"{model.backbone} has maps at the strides {sorted(offered)}, but {wanted} are needed. "
+                "Set model.strides and model.backbone_stride to match.",
+            )
+        self.picks = [offered[stride] for stride in wanted]
+        self.channels = [maps[index].shape[1] for index in self.picks]
+        # A 1x1 output belongs to a squeeze-and-excite gate, which does not end its stage.
+        early = takewhile(lambda layer: layer.after <= (model.frozen_stride or 0) or layer.after == PROBE, layers)
+        self.early = [layer.module for layer in early]
+        if model.dilated_stages:
+            remove_strides([(layer.module, layer.before, layer.after) for layer in layers], last_map_stride(model))
+            if _probe(self.body)[0][self.picks[-1]].shape[2] != PROBE // last_map_stride(model):
+                raise SettingError("model.last_stride", f"{model.backbone} has no plain stride to remove. Write 2.")
+
+    def load_pretrained(self, handle: Handle) -> None:
+        """The user's own backbone loads its weights itself."""
+        if not is_plugin(self.name):
+            load_weights(self.body, handle.pinned(f"timm/{self.name}", lambda: _download(self.name)))
+
+    def freeze_early_layers(self) -> None:
+        """They then need no backward pass, which is dearest where maps are largest."""
+        for module in self.early:
+            for parameter in module.parameters(recurse=False):
+                parameter.requires_grad_(False)
+        freeze_batch_norms(self.body, only=self.early)
+        self.early = []
+
+    def forward(self, canvases: Tensor) -> list[Tensor]:
+        images = (canvases.float() - self.mean) / self.std
+        # Padded so that each map is exactly half the one before, whatever the canvas.
+        bottom, right = ((self.multiple - side % self.multiple) % self.multiple for side in canvases.shape[1:3])
+        images = nn.functional.pad(images, (0, 0, 0, right, 0, bottom))
+        maps = self.body(images.permute(0, 3, 1, 2))  # channels-last in memory
+        return [maps[index] for index in self.picks]
+
+
+def _body(name: str, deepest: int) -> nn.Module:
+    if name == "tiny":
+        return Tiny(deepest)
+    if is_plugin(name):
+        return load_plugin(name)()
+    with torch.device("meta"):
+        stages = _timm_features(name).feature_info.info  # type: ignore[union-attr]
+    kept = [index for index, stage in enumerate(stages) if stage["reduction"] <= deepest]  # type: ignore[arg-type]
+    body = _timm_features(name, out_indices=kept)
+    if "stage" in stages[kept[-1]] and hasattr(body, "blocks"):  # timm leaves MobileNets and EfficientNets uncut
+        body.blocks = body.blocks[: stages[kept[-1]]["stage"]]
+    return body
+
+
+def _timm_features(name: str, **options: object) -> nn.Module:
+    silence_telemetry()
+    import timm  # takes seconds, which `tiny` is spared
+
+    return timm.create_model(name, features_only=True, **options)
+
+
+def _download(name: str) -> Weights:
+    with torch.random.fork_rng(devices=[]):  # only a store's first training downloads, and must equal the others
+        return weights_of(_timm_features(name, pretrained=True))
+
+
+def _probe(body: nn.Module) -> tuple[list[Tensor], list[Layer]]:
+    layers = []
+
+    def note(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        if inputs and all(isinstance(each, Tensor) and each.ndim == 4 for each in (inputs[0], output)):
+            layers.append(Layer(module, round(PROBE / inputs[0].shape[2]), round(PROBE / output.shape[2])))
+
+    hooks = [module.register_forward_hook(note) for module in body.modules()]
+    with torch.no_grad():
+        maps = list(body.eval()(torch.zeros(1, 3, PROBE, PROBE)))
+    for hook in hooks:
+        hook.remove()
+    return maps, layers

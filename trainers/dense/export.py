@@ -1,0 +1,27 @@
+"""The dense network as one ONNX file."""
+
+import warnings
+from pathlib import Path
+
+import torch
+
+from .network import Network
+
+OPSET = 18
+EXAMPLE = (2, 160, 224, 3)
+
+
+def export_onnx(network: Network, path: Path) -> None:
+    outputs = ["boxes", "scores"] + ([] if network.head_branch is None else ["head_boxes", "head_scores"])
+    axes = {name: {0: "batch", 1: "head_anchors" if name.startswith("head") else "anchors"} for name in outputs}
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():  # the tracer announces its own deprecation
+        torch.onnx.export(
+            network,
+            (torch.zeros(EXAMPLE, dtype=torch.uint8),),
+            path,
+            input_names=["images"],
+            output_names=outputs,
+            dynamic_axes={"images": {0: "batch", 1: "height", 2: "width"}, **axes},
+            opset_version=OPSET,
+            dynamo=False,
+        )

@@ -1,0 +1,108 @@
+"""The dense head: class logits, box offsets and an optional quality for every anchor of every level."""
+
+import math
+from dataclasses import dataclass
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from .box_math import decode
+from .grid import Grid
+from .layers import conv, group_norm
+from .recipe import DenseModel, Shapes
+
+PRIOR = 0.01  # a fresh model's score, so that the many negatives do not swamp the first steps
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """All in float32, for A anchors."""
+
+    grid: Grid
+    logits: Tensor  # [B, A, classes]
+    deltas: Tensor  # [B, A, 4]
+    quality: Tensor | None  # [B, A] logits
+
+
+class Tower(nn.Module):
+    """Convolutions that all levels share. BatchNorm is per level, as the levels' statistics differ."""
+
+    def __init__(self, channels: int, depth: int, norm: str | None, levels: int) -> None:
+        super().__init__()
+        self.convs = nn.ModuleList(conv(channels, channels, bias=norm == "none") for _ in range(depth))
+        self.norms = nn.ModuleList()
+        for layer in self.convs:
+            if norm == "none":
+                nn.init.kaiming_normal_(cast(Tensor, layer.weight), nonlinearity="relu")
+            shared = group_norm(channels) if norm == "group" else nn.Identity()
+            per_level = (nn.BatchNorm2d(channels) if norm == "bn" else shared for _ in range(levels))
+            self.norms.append(nn.ModuleList(per_level))
+
+    def forward(self, x: Tensor, level: int) -> Tensor:
+        for layer, norms in zip(self.convs, self.norms, strict=True):
+            x = cast(nn.ModuleList, norms)[level](layer(x)).relu()
+        return x
+
+
+class Head(nn.Module):
+    shapes: Tensor
+
+    def __init__(self, model: DenseModel, widths: list[int], strides: list[int], classes: int, softmax: bool) -> None:
+        super().__init__()
+        assert model.box_weights is not None
+        anchors = cast(tuple[Shapes, ...], model.anchors)
+        self.strides, self.classes, self.softmax, self.box_weights = strides, classes, softmax, model.box_weights
+        self.counts = [len(shapes) for shapes in anchors]
+        self.register_buffer("shapes", torch.tensor([shape for shapes in anchors for shape in shapes]), False)
+
+        depth = model.head_convs or 0
+        self.class_tower = Tower(widths[0], depth, model.head_norm, len(widths))
+        self.box_tower = None if model.shared_tower else Tower(widths[0], depth, model.head_norm, len(widths))
+        sources = list(zip(widths, self.counts, strict=True))[: 1 if depth else None]  # towers share their predictors
+
+        def predictors(outputs: int, bias: float = 0.0) -> nn.ModuleList:
+            layers = [conv(width, count * outputs) for width, count in sources]
+            for layer in layers:
+                nn.init.normal_(layer.weight, std=0.01 * min(1, 16 / math.sqrt(layer.in_channels)))
+                nn.init.constant_(cast(Tensor, layer.bias), bias)
+            return nn.ModuleList(layers)
+
+        self.class_outputs = predictors(classes, math.log(PRIOR / (1 - PRIOR)))
+        self.box_outputs = predictors(4)
+        self.quality_outputs = None if model.quality == "none" else predictors(1)
+        self.scales = nn.Parameter(torch.ones(len(widths))) if model.level_scales else None
+
+    def forward(self, levels: list[Tensor]) -> Predictions:
+        logits, deltas, quality = [], [], []
+        for index, level in enumerate(levels):
+            slot = index % len(self.class_outputs)
+            for_classes = self.class_tower(level, index)
+            for_boxes = for_classes if self.box_tower is None else self.box_tower(level, index)
+            logits.append(_per_anchor(self.class_outputs[slot](for_classes), self.classes))
+            offsets = _per_anchor(self.box_outputs[slot](for_boxes), 4)
+            deltas.append(offsets if self.scales is None else offsets * self.scales[index])
+            if self.quality_outputs is not None:
+                quality.append(_per_anchor(self.quality_outputs[slot](for_boxes), 1)[..., 0])
+        grid = Grid.over(levels, self.strides, list(self.shapes.split(self.counts)))
+        return Predictions(grid, torch.cat(logits, 1), torch.cat(deltas, 1), torch.cat(quality, 1) if quality else None)
+
+    def candidates(self, levels: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """Boxes [B, A, 4] xyxy and scores [B, A, classes]."""
+        predicted = self(levels)
+        if self.softmax and self.classes > 1:
+            scores = with_background(predicted.logits).softmax(-1)[..., 1:]
+        else:
+            scores = predicted.logits.sigmoid()
+        if predicted.quality is not None:
+            scores = (scores * predicted.quality.sigmoid()[..., None]).sqrt()
+        return decode(predicted.deltas, predicted.grid.anchors, self.box_weights), scores
+
+
+def with_background(logits: Tensor) -> Tensor:
+    """Prepends a background logit of 0. A softmax depends only on differences, so it needs no output of its own."""
+    return torch.cat([torch.zeros_like(logits[..., :1]), logits], -1)
+
+
+def _per_anchor(output: Tensor, values: int) -> Tensor:
+    return output.permute(0, 2, 3, 1).reshape(output.shape[0], -1, values).float()

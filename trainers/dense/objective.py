@@ -1,0 +1,124 @@
+"""The dense detector's training loss."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ablate.plugins import load_plugin
+
+from ..devices import mean_over_ranks
+from ..pipeline.batch import Batch, Truth
+from .assigners import BACKGROUND, assign_atss, assign_center, assign_iou, hidden_by_regions
+from .box_math import centerness, decode, encode, iou
+from .head import Predictions
+from .losses import BOX_LOSSES, OFFSET_LOSSES, focal, mined_cross_entropy, quality_focal
+from .mask_branch import MaskBranch
+from .network import Network
+from .recipe import LOSS_PRESETS, DenseLoss, DenseRecipe
+from .repulsion import repulsion_losses
+
+HEAD_BRANCH_LOSS = DenseLoss(**LOSS_PRESETS["compact"], gamma=2.0, box_weight=2.0)
+MIN_CENTERNESS = 0.01  # a positive may lie outside its box, and must still learn it
+
+
+@dataclass(frozen=True)
+class Positives:
+    """The P anchors that learn an object, image by image."""
+
+    image: Tensor  # [P]
+    anchor: Tensor  # [P]
+    owner: Tensor  # [P] the object's index in its image
+    boxes: Tensor  # [P, 4] predicted
+
+
+class Objective(nn.Module):
+    """A batch in, named losses out. Their sum is minimised."""
+
+    def __init__(self, recipe: DenseRecipe, classes: int) -> None:
+        super().__init__()
+        model = recipe.model
+        self.settings, self.quality = recipe.loss, model.quality or "none"
+        self.network = Network(recipe, classes, heads=model.heads != "none")
+        self.mask_branch = MaskBranch(self.network.widths, self.network.strides) if model.masks else None
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        network, truth = self.network, batch.objects
+        levels = network.levels(batch.images)
+        predicted = network.head(levels)
+        branch = network.head_branch
+        heads = None if branch is None else branch(levels[: len(branch.strides)])
+        with torch.autocast(batch.images.device.type, enabled=False):
+            losses, positives = dense_losses(predicted, truth, self.settings, network.head.box_weights, self.quality)
+            if self.settings.repulsion:
+                losses |= repulsion_losses(positives.boxes, positives.image, positives.owner, truth)
+            if branch is not None and heads is not None and batch.heads is not None:
+                parts, _ = dense_losses(heads, batch.heads, HEAD_BRANCH_LOSS, branch.box_weights, "none")
+                losses["heads"] = (parts["classes"] + parts["box"]) * (self.settings.heads_weight or 0.0)
+            if self.mask_branch is not None:
+                losses["masks"] = self.mask_branch(levels, positives.boxes, positives.image, positives.owner, truth)
+        return losses
+
+
+def dense_losses(
+    predicted: Predictions, truth: Truth, settings: DenseLoss, box_weights: tuple[float, float], quality: str
+) -> tuple[dict[str, Tensor], Positives]:
+    """Sums over anchors, divided by the mean number of positives per rank."""
+    assert settings.box is not None and settings.box_weight is not None
+    matches = _assign(predicted, truth, settings)
+    image, anchor = (matches >= 0).nonzero(as_tuple=True)
+    owner = matches[image, anchor]
+    anchors, deltas, wanted = predicted.grid.anchors[anchor], predicted.deltas[image, anchor], truth.boxes[image, owner]
+    boxes = decode(deltas, anchors, box_weights)
+    overlap = iou(boxes.detach(), wanted)
+
+    weights = torch.ones_like(overlap)
+    if quality == "centerness":
+        weights = centerness(anchors[:, :2], wanted).clamp(min=MIN_CENTERNESS)
+    totals = mean_over_ranks(torch.stack([torch.ones_like(weights).sum(), weights.sum()]))
+    count, weight_sum = torch.where(totals > 0, totals, 1.0)
+
+    targets = torch.zeros_like(predicted.logits)
+    targets[image, anchor, truth.labels[image, owner]] = overlap if settings.classes == "quality_focal" else 1.0
+    background = (matches == BACKGROUND)[..., None]
+    background = background & ~hidden_by_regions(predicted.grid, truth.regions, truth.region_classes)
+    counted = (background | (matches >= 0)[..., None]) & truth.labelled[:, None]
+    losses = {"classes": _class_loss(predicted.logits, targets, counted, settings) / count}
+
+    if settings.box in OFFSET_LOSSES:
+        errors = OFFSET_LOSSES[settings.box](deltas, encode(wanted, anchors, box_weights), reduction="none").sum(-1)
+    else:
+        errors = (BOX_LOSSES.get(settings.box) or load_plugin(settings.box))(boxes, wanted)
+    losses["box"] = settings.box_weight * (errors * weights).sum() / weight_sum
+
+    if predicted.quality is not None:
+        goal = weights if quality == "centerness" else overlap
+        logits = predicted.quality[image, anchor]
+        losses["quality"] = functional.binary_cross_entropy_with_logits(logits, goal, reduction="sum") / count
+    return losses, Positives(image, anchor, owner, boxes)
+
+
+@torch.no_grad()
+def _assign(predicted: Predictions, truth: Truth, settings: DenseLoss) -> Tensor:
+    assert settings.assigner is not None
+    arguments = predicted.grid, truth.boxes, truth.valid
+    if settings.assigner == "iou":
+        assert settings.positive_iou is not None and settings.negative_iou is not None
+        return assign_iou(*arguments, settings.positive_iou, settings.negative_iou)
+    built_in = {"center": assign_center, "atss": assign_atss}
+    return (built_in.get(settings.assigner) or load_plugin(settings.assigner))(*arguments)
+
+
+def _class_loss(logits: Tensor, targets: Tensor, counted: Tensor, settings: DenseLoss) -> Tensor:
+    assert settings.classes is not None
+    match settings.classes, settings.alpha, settings.gamma, settings.negatives:
+        case "cross_entropy", _, _, int(negatives):
+            return mined_cross_entropy(logits, targets, counted, negatives).sum()
+        case "focal", float(alpha), float(gamma), _:
+            losses = focal(logits, targets, alpha, gamma)
+        case "quality_focal", _, float(gamma), _:
+            losses = quality_focal(logits, targets, gamma)
+        case _:
+            losses = load_plugin(settings.classes)(logits, targets)
+    return (losses * counted).sum()

@@ -1,0 +1,47 @@
+"""The dense one-stage detector, as a trainer. SSD, RetinaNet and ATSS are choices of its parts."""
+
+from pathlib import Path
+from typing import cast
+
+from ablate.data.dataset import Category, Dataset
+from ablate.inference.detector import Detector
+from ablate.protocol import Abilities, Device, Handle, Job, Trainer, Weights
+
+from ..settings import labelled_images
+from . import defaults
+from .anchor_sets import coverage
+from .geometry import real_strides
+from .recipe import DenseRecipe, Shapes
+
+
+class DenseTrainer(Trainer[DenseRecipe]):
+    recipe = DenseRecipe
+    abilities = Abilities(resume=True, candidates=True, onnx=True, workers=True, tiles=True)
+
+    def resolve(self, recipe: DenseRecipe, data: Dataset) -> DenseRecipe:
+        return defaults.resolve(recipe, data)
+
+    def modules(self, recipe: DenseRecipe) -> list[str]:
+        return [f"{__package__}.training"]
+
+    def facts(self, recipe: DenseRecipe, data: Dataset) -> dict[str, float]:
+        boxes = defaults.boxes_on_canvas(labelled_images(data, recipe.input), recipe.input)
+        anchors = cast(tuple[Shapes, ...], recipe.model.anchors)
+        return coverage(boxes, anchors, real_strides(recipe.model), recipe.loss.positive_iou or 0.5)
+
+    def train(self, job: Job[DenseRecipe], handle: Handle) -> Weights:
+        from .training import train
+
+        return train(job, handle)
+
+    def load(self, recipe: DenseRecipe, classes: tuple[Category, ...], weights: Weights, device: Device) -> Detector:
+        from ..devices import claim_device
+        from .network import as_detector, restored_network
+
+        return as_detector(restored_network(recipe, len(classes), weights).to(claim_device(device)))
+
+    def export(self, recipe: DenseRecipe, classes: tuple[Category, ...], weights: Weights, path: Path) -> None:
+        from .export import export_onnx
+        from .network import restored_network
+
+        export_onnx(restored_network(recipe, len(classes), weights), path)
