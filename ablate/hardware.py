@@ -9,13 +9,25 @@ from .recipe import Precision
 
 
 @cache
-def gpu_capabilities() -> list[float]:
-    """The compute capability of each NVIDIA GPU; empty where there is none, or all are hidden."""
+def _ask_gpus(field: str) -> list[str]:
+    """One answer per NVIDIA GPU; empty where there is none, or all are hidden."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not shutil.which("nvidia-smi"):
         return []
-    query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
+    query = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"]
     answer = subprocess.run(query, capture_output=True, text=True, check=False)
-    return [float(line) for line in answer.stdout.split()] if answer.returncode == 0 else []
+    return answer.stdout.strip().splitlines() if answer.returncode == 0 else []
+
+
+def gpu_capabilities() -> list[float]:
+    return [float(capability) for capability in _ask_gpus("compute_cap")]
+
+
+def device_name(gpu: bool, threads: int) -> str:
+    if gpu and (names := _ask_gpus("name")):
+        return names[0]
+    from llvmlite.binding import get_host_cpu_name
+
+    return f"{get_host_cpu_name()} CPU, {threads} thread{'s' * (threads > 1)}"
 
 
 @cache

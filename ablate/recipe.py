@@ -60,6 +60,8 @@ class Loss(Section):
 class Train(Section):
     epochs: Count = 12
     """Passes over the training images."""
+    fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The share of the training images used. A smaller share is always part of a larger one."""
     workers: Count = 1
     """Processes that share one training, each with its own GPU or cores. The batch is divided among them."""
     precision: Precision | None = None

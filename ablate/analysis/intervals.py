@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 
 from ..boxes.detections import Array
 
-DRAWS = 1000
+DRAWS = 1024  # the scorer takes draws 32 at a time
 ALPHA = 0.05
 
 

@@ -13,7 +13,7 @@ err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 
 def print_json(result: Any) -> None:
-    print(json.dumps(result, indent=2, allow_nan=False))
+    print(json.dumps(result, indent=2, allow_nan=False), flush=True)
 
 
 def say(message: str) -> None:

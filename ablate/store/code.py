@@ -60,7 +60,9 @@ def _source_of(module: str) -> Path | None:
     if not inner:
         return Path(spec.origin) if spec.origin and spec.origin.endswith(".py") else None
     stems = [Path(folder, *inner) for folder in spec.submodule_search_locations or ()]
-    return next((path for stem in stems for path in (stem / "__init__.py", stem.with_suffix(".py")) if path.is_file()), None)
+    return next(
+        (path for stem in stems for path in (stem / "__init__.py", stem.with_suffix(".py")) if path.is_file()), None
+    )
 
 
 @cache

@@ -119,7 +119,9 @@ class Screening(Factorial):
         fractioned = [factor for factor, trains in enumerate(self.trains) if trains and self.sizes[factor] == 2]
         columns = min(len(fractioned), (2 * len(fractioned) - 1).bit_length())
         odd = [word for word in range(1 << columns) if word.bit_count() % 2]
-        return dict(zip(fractioned, sorted(odd, key=lambda word: (word.bit_count() > 1, -word.bit_count())), strict=False))
+        return dict(
+            zip(fractioned, sorted(odd, key=lambda word: (word.bit_count() > 1, -word.bit_count())), strict=False)
+        )
 
     def _runs(self) -> int:
         return 1 << max(self._words().values(), default=0).bit_length()

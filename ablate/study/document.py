@@ -39,7 +39,9 @@ class Document:
 
 def parse_document(text: bytes | str, source: str) -> Document:
     if len(text) > MAX_BYTES:
-        raise InputError(f"{source}: larger than {MAX_BYTES >> 20} MiB, the limit for a study file. Is it the right file?")
+        raise InputError(
+            f"{source}: larger than {MAX_BYTES >> 20} MiB, the limit for a study file. Is it the right file?"
+        )
     try:
         root = yaml.compose(text, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:

@@ -110,9 +110,13 @@ def validate(model: type[M], values: Any, place: Callable[[Location], str]) -> M
         elif first["type"] == "missing" and isinstance(first["loc"][-1], str):
             cause = f'"{key}" is missing.'
         else:
-            rules = [c["msg"] for c in complaints if _follow(model, c["loc"])[1] == location and "pattern" not in c["type"]]
+            rules = [
+                c["msg"] for c in complaints if _follow(model, c["loc"])[1] == location and "pattern" not in c["type"]
+            ]
             rule = "; or ".join(dict.fromkeys(rules or [first["msg"]])).replace("Input should", "it must")
-            cause = f"{key} cannot be {json.dumps(first['input'], default=str)[:80]}: {rule.removeprefix('Value error, ')}."
+            cause = (
+                f"{key} cannot be {json.dumps(first['input'], default=str)[:80]}: {rule.removeprefix('Value error, ')}."
+            )
         raise InputError(f"{place(location)}: {cause}") from None
 
 

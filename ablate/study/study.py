@@ -11,7 +11,7 @@ from typing import Any
 
 from ..data.sources import Source
 from ..errors import InputError, suggest
-from ..metrics.catalog import METRICS
+from ..metrics.catalog import metric_named
 from .document import MAX_BYTES, Document, parse_document
 from .schema import DataLevel, StudyFile, validate
 from .settings import SECTIONS, Setting, Settings, read_settings
@@ -64,10 +64,14 @@ def load_study(study: str | Path, data: str | Path | None = None, overrides: Map
 
     file = validate(StudyFile, document.value, lambda at: document.place(*at))
     if not _FOLDER_NAME.fullmatch(file.name) or file.name.lower() in RESERVED_NAMES:
-        cause = f'"{file.name}" cannot name a results folder. Use letters, digits, spaces and _ - . + (and not "store").'
+        cause = (
+            f'"{file.name}" cannot name a results folder. Use letters, digits, spaces and _ - . + (and not "store").'
+        )
         raise document.error(("name",), cause)
-    if file.metric not in METRICS:
-        raise document.error(("metric",), f'unknown metric "{file.metric}". {suggest(file.metric, METRICS)}')
+    try:
+        metric_named(file.metric)
+    except InputError as error:
+        raise document.error(("metric",), str(error)) from None
     folder = path.resolve().parent
     file = file.but(data=_anchor(file.data, Path.cwd() if "data" in overrides else folder))
     factors = tuple(_read_factor(name, levels, document, folder) for name, levels in file.factors.items())
@@ -134,7 +138,7 @@ def _anchor(sources: tuple[Source, ...], folder: Path) -> tuple[Source, ...]:
         path = folder / Path(str(source.path).replace("\\", os.sep)).expanduser()
         if str(source.path) == "scenes" and not path.exists():
             return source
-        return source.model_copy(update={"path": type(source.path)(os.path.normpath(path))})
+        return source.model_copy(update={"path": Path(os.path.normpath(path))})
 
     return tuple(map(anchored, sources))
 

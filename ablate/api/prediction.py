@@ -1,0 +1,56 @@
+"""`ablate predict`: a bundle's boxes for an image, a folder or a video."""
+
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from ..boxes.detections import Array, DetectionSet
+from ..data.dataset import Image
+from ..data.detections_file import write_detections
+from ..deploy.inputs import read_pictures
+from ..deploy.model import Model
+from ..errors import InputError
+
+
+def load_model(bundle: str | Path, *, trust_code: bool = False, threads: int | None = None) -> Model:
+    """Opens a bundle. One that names the user's own `module:Name` code needs `trust_code`."""
+    return Model(Path(bundle), trust_code=trust_code, threads=threads)
+
+
+def predict(
+    bundle: str | Path,
+    source: str | Path,
+    output: str | Path,
+    *,
+    min_score: float = 0.0,
+    trust_code: bool = False,
+    on_image: Callable[[int], None] = lambda count: None,
+) -> dict[str, Any]:
+    """Writes the detections to `output`, in the format that its suffix names."""
+    problems: list[str] = []
+    images: list[Image] = []
+    pictures = read_pictures(Path(source), problems)
+    if Path(output).resolve() == Path(source).resolve():
+        raise InputError(f"-o {output}: that is the input. Write the detections somewhere else.")
+    model = load_model(bundle, trust_code=trust_code)
+
+    def pixels() -> Iterator[Array]:
+        for image, picture in pictures:
+            images.append(image)
+            on_image(len(images))
+            yield picture
+
+    started = time.perf_counter()
+    found = DetectionSet.stack([boxes[boxes.scores >= min_score] for boxes in model.stream(pixels())])
+    seconds = time.perf_counter() - started
+    if not images:
+        raise InputError(f"{source}: no image could be read. {problems[0]}")
+    write_detections(Path(output), images, model.classes, found)
+    return {
+        "output": str(output),
+        "images": len(images),
+        "boxes": len(found.flat),
+        "images_per_second": len(images) / seconds,
+        "problems": problems,
+    }

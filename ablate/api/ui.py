@@ -1,0 +1,21 @@
+"""`ablate ui`: MLflow's interface on a results folder."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from ..errors import InputError
+from ..records.location import sqlite_path, tracking_uri, without_credentials
+from ..records.server import HOST, serve
+
+
+def ui(results: Path, port: int, on_ready: Callable[[str], None]) -> None:
+    """Serves until interrupted. Where the runs are on a server already, `on_ready` just gets its address."""
+    uri = tracking_uri(results)
+    if uri.startswith(("http://", "https://")):
+        on_ready(without_credentials(uri))
+        return
+    if (database := sqlite_path(uri)) and not database.exists():
+        raise InputError(f"{database}: no runs yet. Run a study first, or point --results at its results folder.")
+    with serve(uri, port) as server:
+        on_ready(f"http://{HOST}:{port}")
+        server.wait()

@@ -1,0 +1,60 @@
+"""The live table of a running study. Where stderr is no terminal, it prints a line at each change."""
+
+import time
+from typing import Self
+
+from rich.console import Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+
+from ..api.observer import Observer, TrainingRow
+from .output import err, say
+from .tables import duration, figure, new_table
+
+MAX_ROWS = 16
+LOG_SECONDS = 30
+
+
+class TerminalObserver(Observer):
+    def __init__(self) -> None:
+        self._live = Live(console=err, auto_refresh=False, transient=True, redirect_stdout=False)
+        self._reported: set[int] = set()
+        self._logged_at = time.monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    def note(self, message: str) -> None:
+        say(message)
+
+    def warn(self, message: str) -> None:
+        say(f"Note: {message}")
+
+    def trainings(self, rows: list[TrainingRow], metric: str, seconds_left: float | None) -> None:
+        ended = [index for index, row in enumerate(rows) if row.state not in ("waiting", "running")]
+        for index in (index for index in ended if index not in self._reported):
+            self._reported.add(index)
+            row = rows[index]
+            result = "" if row.score is None else f", {metric} {figure(row.score)}"
+            say(f"[{len(self._reported)}/{len(rows)}] {row.label}: {row.state} in {duration(row.seconds)}{result}")
+        left = "" if seconds_left is None else f", about {duration(seconds_left)} left"
+        status = f"{sum(row.fraction for row in rows) / len(rows):.0%} of {len(rows)} trainings{left}"
+        if len(ended) == len(rows):
+            self._live.stop()
+        elif err.is_terminal:
+            self._live.start()
+            self._live.update(self._table(rows, metric, status), refresh=True)
+        elif time.monotonic() - self._logged_at > LOG_SECONDS:
+            self._logged_at = time.monotonic()
+            say(status)
+
+    def _table(self, rows: list[TrainingRow], metric: str, status: str) -> Group:
+        table = new_table("training", "state", "progress", ">time", f">{metric}")
+        active = [row for state in ("running", "waiting") for row in rows if row.state == state]
+        for row in active[:MAX_ROWS]:
+            seconds = duration(row.seconds) if row.seconds else ""
+            table.add_row(row.label, row.state, ProgressBar(1, row.fraction, width=20), seconds, figure(row.score))
+        return Group(table, status)

@@ -1,0 +1,160 @@
+"""Starts a private Ray on loopback, or joins a cluster. Nothing starts until a stage needs a worker."""
+
+import logging
+import os
+import secrets
+import shutil
+import site
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Self, TypeVar
+
+import psutil
+
+from ..errors import InputError
+from ..hardware import gpu_capabilities, native_precision
+from ..privacy import NO_TELEMETRY, silence_telemetry
+from ..recipe import Precision
+from ..study.schema import Resources
+
+T = TypeVar("T")
+
+SCRATCH_PREFIX = "ablate-ray-"
+MAX_SCRATCH_PATH = 24  # bytes; Ray's sockets lie below it, and their paths may not pass 107
+
+_TUNE = {
+    "TUNE_DISABLE_AUTO_INIT": "1",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # TensorBoard's would import torch into the driver
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # the store has the checkpoints, so Ctrl-C can act at once
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000",  # and Tune's own state is never restored
+    "TUNE_FUNCTION_THREAD_TIMEOUT_S": "60",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+_WORKERS = {"RAY_CHDIR_TO_TRIAL_DIR": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1", **NO_TELEMETRY}
+
+
+@cache
+def _private_token() -> str:
+    return secrets.token_hex(32)  # one per process, since Ray reads it once
+
+
+@contextmanager
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+class Cluster:
+    def __init__(self, address: str | None, resources: Resources) -> None:
+        self.address, self.resources = address, resources
+        self.scratch = Path()
+        self._stack = ExitStack()
+        self._ray: ModuleType | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    @property
+    def ray(self) -> ModuleType:
+        if self._ray is None:
+            self._ray = self._start()
+        return self._ray
+
+    @property
+    def gpus_allowed(self) -> bool:
+        return self.resources.max_gpus != 0 and self.resources.gpus_per_trial != 0
+
+    @property
+    def gpus(self) -> float:
+        """How many this study may use at once."""
+        present = self.ray.cluster_resources().get("GPU", 0) if self.gpus_allowed else 0
+        return min(present, self.resources.max_gpus or present)
+
+    def precision(self) -> Precision:
+        if self.address is None:
+            return native_precision(self.gpus_allowed and bool(gpu_capabilities()))
+        return self.call(native_precision, self.gpus > 0)
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Runs on a worker, with a GPU if the study uses them. An error comes back as it was raised."""
+        ray = self.ray
+        task = ray.remote(_apply).options(num_gpus=min(self.gpus, 1), num_cpus=1, max_retries=1)
+        try:
+            return ray.get(task.remote(function, *arguments))
+        except ray.exceptions.RayTaskError as error:
+            raise error.cause from error
+
+    def _start(self) -> ModuleType:
+        silence_telemetry()
+        self.scratch = self._stack.enter_context(_scratch_folder())
+        private = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": _private_token()}
+        self._stack.enter_context(environment(_TUNE | _WORKERS | ({} if self.address else private)))
+        import ray
+        import ray.tune
+
+        if ray.is_initialized():  # by the program that called us, which also ends it
+            return ray
+        self._stack.callback(ray.shutdown)
+        options = {"logging_level": logging.ERROR, "log_to_driver": False}
+        if self.address is None:
+            self._start_private(ray, options)
+            return ray
+        try:
+            ray.init(address=self.address, runtime_env={"env_vars": _WORKERS}, **options)
+        except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+            raise InputError(f"--address {self.address}: cannot join that Ray cluster: {error}") from error
+        return ray
+
+    def _start_private(self, ray: ModuleType, options: dict[str, Any]) -> None:
+        ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # binds loopback, also if Ray was imported before us
+        # Unless it finds this file in its home, Ray's head asks three clouds' metadata services where it runs.
+        home = self.scratch / "home"
+        home.mkdir()
+        (home / "ray_bootstrap_config.yaml").write_text("{}")
+        for_workers = {"HOME": str(Path.home()), "GLOO_SOCKET_IFNAME": _loopback_interface()}
+        with environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}):
+            ray.init(
+                address="local",
+                include_dashboard=False,
+                resources={"TPU": 0},  # or Ray may ask Google's metadata service about them
+                runtime_env={"env_vars": for_workers},
+                _temp_dir=str(self.scratch),
+                **options,
+            )
+
+
+def _apply(function: Callable[..., T], *arguments: Any) -> T:
+    return function(*arguments)
+
+
+def _loopback_interface() -> str:
+    return next(name for name, found in psutil.net_if_addrs().items() if any(a.address == "127.0.0.1" for a in found))
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    """Private and short. Those of killed runs are removed on the way."""
+    parent = Path(tempfile.gettempdir())
+    if len(os.fsencode(parent)) + len(SCRATCH_PREFIX) > MAX_SCRATCH_PATH:
+        parent = Path("/tmp")
+    for marker in parent.glob(f"{SCRATCH_PREFIX}*/owner-*"):
+        if not psutil.pid_exists(int(marker.name.removeprefix("owner-"))):
+            shutil.rmtree(marker.parent, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=parent, ignore_cleanup_errors=True) as folder:
+        Path(folder, f"owner-{os.getpid()}").touch()
+        yield Path(folder)

@@ -1,0 +1,59 @@
+"""The engine's face: brings the store up to date with a list of trials, starting Ray only if that takes a model."""
+
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ..study.plan import by_training
+from ..study.trials import Training, Trial
+from .cluster import Cluster
+from .placement import Placement, place
+from .stages import Workspace, needs_worker, score_safely
+
+if TYPE_CHECKING:
+    from .tuning import Watcher
+    from .worker import Parcel
+
+T = TypeVar("T")
+
+MAX_SOLO_THREADS = 8
+
+
+class Runner:
+    def __init__(self, cluster: Cluster, work: Workspace, folder: Path) -> None:
+        self.cluster, self.work, self.folder = cluster, work, folder
+
+    def pending(self, trials: list[Trial]) -> dict[Training, list[Trial]]:
+        grouped = by_training(trials)
+        return {training: own for training, own in grouped.items() if needs_worker(self.work.store, training, own)}
+
+    def run(self, trials: list[Trial], watcher: "Watcher") -> None:
+        if pending := self.pending(trials):
+            placement = self.placement([training.variant.recipe.train.workers for training in by_training(trials)])
+            from .tuning import run_trainings
+
+            run_trainings(self.parcel, pending, placement, str(self.cluster.scratch), watcher)
+        for trial in trials:
+            score_safely(self.work, trial)
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """`function(workspace, device, *arguments)` on a worker, where torch may be imported."""
+        threads = min(MAX_SOLO_THREADS, *(int(node["CPU"]) for node in self._nodes))
+        from .worker import Parcel, call_with
+
+        return self.cluster.call(call_with, function, self.parcel, Parcel.of(arguments, self.folder), threads)
+
+    def placement(self, workers: list[int]) -> Placement:
+        return place(self.cluster.resources, self._nodes, self.cluster.gpus, workers)
+
+    @cached_property
+    def parcel(self) -> "Parcel[Workspace]":
+        from .worker import Parcel
+
+        return Parcel.of(self.work, self.folder)
+
+    @property
+    def _nodes(self) -> list[dict[str, float]]:
+        nodes = [node["Resources"] for node in self.cluster.ray.nodes() if node["Alive"]]
+        return [node for node in nodes if node.get("CPU")]

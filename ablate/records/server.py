@@ -1,0 +1,50 @@
+"""MLflow's own UI, on loopback."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import psutil
+
+from ..errors import InputError
+from ..privacy import NO_TELEMETRY
+
+HOST = "127.0.0.1"
+
+
+@contextmanager
+def serve(uri: str, port: int) -> Iterator[subprocess.Popen[bytes]]:
+    """Yields once the port answers. The server and its workers end with the block."""
+    if _answers(port):
+        raise InputError(f"Port {port} is in use. Choose another with --port.")
+    settings = {
+        **NO_TELEMETRY,
+        "MLFLOW_BACKEND_STORE_URI": uri,  # not an argument, as every user of the machine can read those
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # with one worker: a fifth of the start-up time
+        "MLFLOW_LOGGING_LEVEL": "ERROR",
+    }
+    command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
+    options = ["--no-serve-artifacts", "--uvicorn-opts", "--log-level error"]
+    server = subprocess.Popen(command + options, env=os.environ | settings, stdout=subprocess.DEVNULL)
+    try:
+        while not _answers(port):
+            if server.poll() is not None:
+                raise InputError("MLflow's server did not start. Its message is above.")
+            time.sleep(0.2)
+        yield server
+    finally:
+        if server.poll() is None:
+            processes = [*psutil.Process(server.pid).children(recursive=True), psutil.Process(server.pid)]
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    process.terminate()
+            psutil.wait_procs(processes, timeout=10)
+
+
+def _answers(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0

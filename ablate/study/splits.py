@@ -1,0 +1,100 @@
+"""A study's data: what is trained on, and what every trial is scored on."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..data.checks import trainable
+from ..data.dataset import Dataset
+from ..data.load import load_dataset
+from ..data.sources import Source
+from ..errors import InputError, suggest
+from ..metrics.catalog import metric_named
+from ..store.files import Store
+from ..store.keys import digest_data
+from .study import Study
+
+_RECORD = "splits.json"
+
+
+@dataclass
+class Splits:
+    whole: Dataset
+    scored: dict[str, Dataset]  # val, and test where the data has one
+    recorded: dict[str, str]  # the split of every image that this store has seen, by digest
+    trained: dict[str, Dataset] = field(default_factory=dict)  # by content key; several if `data` is a factor
+    notes: list[str] = field(default_factory=list)
+    _keys: dict[tuple[str, float], str] = field(default_factory=dict)
+
+    @property
+    def val(self) -> Dataset:
+        return self.scored["val"]
+
+    def training_set(self, sources: tuple[Source, ...] | None, fraction: float) -> str:
+        """The key in `trained` of the study's own train split, or of the one that a level puts in its place."""
+        request = (repr(sources), fraction)
+        if request not in self._keys:
+            data = self.whole.split("train") if sources is None else self._other_train_split(sources)
+            if fraction < 1:  # by content, so that a smaller share lies within a larger one
+                chosen = np.argsort([image.digest for image in data.images], kind="stable")
+                data = data.take(np.sort(chosen[: max(1, round(fraction * len(data)))]))
+            if not len(data.objects.flat):
+                raise InputError(f"the {len(data)} images left to train on hold no object. Train on more of the data.")
+            self._keys[request] = key = digest_data(data)
+            self.trained[key] = data
+        return self._keys[request]
+
+    def record(self, store: Store) -> None:
+        with store.lock(_RECORD):
+            stored = _read_record(store)
+            if not self.recorded.keys() <= stored.keys():
+                store.put(_RECORD, {"images": self.recorded | stored})
+
+    def _other_train_split(self, sources: tuple[Source, ...]) -> Dataset:
+        data = _load(sources, self.recorded).split("train")
+        ours, theirs = ([category.name for category in each.classes] for each in (self.whole, data))
+        if ours != theirs:
+            raise InputError(
+                f"this level's data has the classes {theirs}, but the study's has {ours}. They must agree."
+            )
+        scored = {image.digest for split in self.scored.values() for image in split.images}
+        unseen = np.flatnonzero([image.digest not in scored for image in data.images])
+        if leaked := len(data) - len(unseen):
+            self.notes.append(
+                f"{sources[0].path}: {leaked} images are left out of training, as the study scores on them."
+            )
+        return data.take(unseen)
+
+
+def load_splits(study: Study, store: Store) -> Splits:
+    recorded = _read_record(store)
+    whole = _load(study.file.data, recorded)
+    try:
+        target = whole.with_boxes(study.file.score_boxes)
+    except InputError as error:
+        raise study.document.error(("score_boxes",), str(error)) from None
+    scored = {name: split for name in ("val", "test") if len((split := target.split(name)).objects.flat)}
+    if "val" not in scored:
+        raise study.document.error(("data",), "the validation images hold no object, so no trial could be scored.")
+    _check_metric(study, scored["val"])
+    return Splits(whole, scored, recorded)
+
+
+def _check_metric(study: Study, val: Dataset) -> None:
+    metric = study.file.metric
+    if lacking := metric_named(metric).lacks(val):
+        raise study.document.error(("metric",), f"{metric} needs {lacking}, which val lacks. Choose another metric.")
+    present = [val.classes[label].name for label in np.unique(val.objects.flat.labels)]
+    if (name := metric.partition("/")[2]) and name not in present:
+        raise study.document.error(("metric",), f'val has no object of the class "{name}". {suggest(name, present)}')
+
+
+def _load(sources: tuple[Source, ...], recorded: dict[str, str]) -> Dataset:
+    data = trainable(load_dataset(sources, recorded=recorded))
+    for image in data.images:
+        recorded.setdefault(image.digest, image.split)
+    return data
+
+
+def _read_record(store: Store) -> dict[str, str]:
+    return (store.get(_RECORD) or {"images": {}})["images"]

@@ -1,0 +1,202 @@
+"""Turns settings into trials: resolves each recipe against the data, and names every stage by its content."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from ..boxes.detections import DetectionSet
+from ..errors import InputError, SettingError
+from ..inference.defaults import WHOLE_FRAME
+from ..plugins import is_plugin
+from ..protocol import Trainer
+from ..recipe import TRAINING_SECTIONS, Precision, Recipe
+from ..store.code import code_digests, code_key
+from ..store.files import Store
+from ..store.keys import digest, digest_data, digest_images
+from ..store.trainings import TrainingFolder
+from .designs import Arm
+from .settings import Settings, build_recipe, flatten, place_of
+from .splits import Splits
+from .study import Study, level_text
+from .trainers import load_trainer, search_folder
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A resolved recipe, with its trainer and the key of the data that it trains on."""
+
+    trainer: str
+    recipe: Recipe
+    data: str
+
+    @property
+    def training(self) -> str:
+        """The same for variants that can share their trainings."""
+        return digest(self.trainer, flatten(self.recipe, TRAINING_SECTIONS), self.data)
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    folder: TrainingFolder
+    variant: Variant
+    seed: int
+    manifest: dict[str, Any]  # all that its key holds
+    own_key: str  # differs from the folder's when a training made by other code is kept
+
+    @property
+    def key(self) -> str:
+        return self.folder.key
+
+
+@dataclass(frozen=True)
+class Stages:
+    """Where a trial's outputs on one split lie in the store."""
+
+    candidates: str
+    detections: str
+    matches: str
+    metrics: str
+    latency: str
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    arm: Arm
+    levels: dict[str, Any]
+    recipe: Recipe
+    training: Training
+    stages: dict[str, Stages]  # by split
+
+    @property
+    def seed(self) -> int:
+        return self.training.seed
+
+    @property
+    def label(self) -> str:
+        return f"{describe_levels(self.levels)}, seed {self.seed}"
+
+    def detections(self, split: str) -> DetectionSet:
+        """The suppress stage: stored, or made now from the stored candidates."""
+        from ..inference.suppress import suppress_all  # loads Numba, which planning does without
+
+        store, stages = self.training.folder.store, self.stages[split]
+        if store.has(stages.detections):
+            return DetectionSet.from_arrays(store.get_arrays(stages.detections))
+        detections = suppress_all(DetectionSet.from_arrays(store.get_arrays(stages.candidates)), self.recipe.suppress)
+        store.put_arrays(stages.detections, detections.to_arrays())
+        return detections
+
+
+def describe_levels(levels: dict[str, Any]) -> str:
+    """Short where that is unambiguous: `optimizer=sgd size=320x240`."""
+    short = [name.rpartition(".")[2] for name in levels]
+    names = [brief if short.count(brief) == 1 else name for brief, name in zip(short, levels, strict=True)]
+    return " ".join(f"{name}={level_text(level)}" for name, level in zip(names, levels.values(), strict=True)) or "base"
+
+
+class TrialMaker:
+    def __init__(self, study: Study, splits: Splits, store: Store, precision: Precision, *, any_code: bool) -> None:
+        search_folder(study.folder)
+        self.study, self.splits, self.store, self.precision, self.any_code = study, splits, store, precision, any_code
+        names = [category.name for category in splits.whole.classes]
+        self._inputs = {
+            name: (digest_images(data), digest(digest_data(data), names)) for name, data in splits.scored.items()
+        }
+        self._resolved: dict[str, Recipe] = {}
+        self._trainings: dict[tuple[str, int], Training] = {}
+        self._code: dict[tuple[str, ...], str] = {}
+
+    def variant(self, settings: Settings) -> Variant:
+        document = self.study.document
+        settings = self.study.base | settings
+        chosen, sources = settings.pop("trainer", None), settings.pop("data", None)
+        name = str(chosen.value) if chosen else self.study.file.trainer
+        try:
+            trainer = load_trainer(name)
+        except InputError as error:
+            raise InputError(f"{chosen.place if chosen else document.place('trainer')}: {error}") from None
+        recipe = build_recipe(trainer.recipe, settings, document.source)
+        try:
+            data = self.splits.training_set(sources.value if sources else None, recipe.train.fraction)
+            recipe = _within_abilities(name, trainer, recipe, settings)
+            return Variant(name, self._resolve(Variant(name, recipe, data), trainer), data)
+        except SettingError as error:
+            raise InputError(f"{place_of(error.key, settings, document.source)}: {error}") from None
+        except InputError as error:
+            raise InputError(f"{sources.place if sources else document.source}: {error}") from None
+
+    def trial(self, variant: Variant, seed: int, arm: Arm, levels: dict[str, Any]) -> Trial:
+        training, recipe = self._training(variant, seed), variant.recipe
+        trainer_module = type(load_trainer(variant.trainer)).__module__
+        predicting, suppressing = flatten(recipe, ("predict",)), flatten(recipe, ("suppress",))
+        predict_code = self._code_key(trainer_module, "ablate.inference.predict", *_plugins(predicting.values()))
+        suppress_code = self._code_key("ablate.inference.suppress", *_plugins(suppressing.values()))
+        one_class = self.study.file.metric if "/" in self.study.file.metric else ""  # all other metrics are always kept
+        stages = {}
+        for split, (images, labels) in self._inputs.items():
+            candidates = digest(training.key, predicting, images, predict_code)
+            detections = digest(candidates, suppressing, suppress_code)
+            score = digest(detections, labels, one_class, self._code_key("ablate.metrics.matches"))
+            stages[split] = Stages(
+                f"candidates/{candidates}.npz",
+                f"detections/{detections}.npz",
+                f"scores/{score}.npz",
+                f"scores/{score}.json",
+                f"latency/{detections}.json",
+            )
+        return Trial(arm, levels, recipe, training, stages)
+
+    def _resolve(self, variant: Variant, trainer: Trainer) -> Recipe:
+        """Variants that share a training share the costly part, such as fitting anchors."""
+        recipe, data = variant.recipe, self.splits.trained[variant.data]
+        if sibling := self._resolved.get(variant.training):
+            trained = {section: getattr(sibling, section) for section in TRAINING_SECTIONS}
+            return trainer.resolve(recipe.but(**trained), data).but(**trained)
+        recipe = recipe.but(train=recipe.train.but(precision=recipe.train.precision or self.precision))
+        self._resolved[variant.training] = resolved = trainer.resolve(recipe, data)
+        return resolved
+
+    def _training(self, variant: Variant, seed: int) -> Training:
+        if (variant.training, seed) not in self._trainings:
+            settings = flatten(variant.recipe, TRAINING_SECTIONS)
+            modules = [*load_trainer(variant.trainer).modules(variant.recipe), *_plugins(settings.values())]
+            code = code_digests(modules)
+            manifest = {
+                "trainer": variant.trainer,
+                "settings": settings,
+                "seed": seed,
+                "data": variant.data,
+                "code": code,
+            }
+            key = f"{digest(variant.training, seed)}/{digest(code)}"
+            folder = TrainingFolder(self.store, key).stand_in(any_code=self.any_code)
+            self._trainings[variant.training, seed] = Training(folder, variant, seed, manifest, key)
+        return self._trainings[variant.training, seed]
+
+    def _code_key(self, *roots: str) -> str:
+        if roots not in self._code:
+            self._code[roots] = code_key(*roots)
+        return self._code[roots]
+
+
+def _plugins(values: Iterable[Any]) -> list[str]:
+    """The modules of the user's code that these settings name."""
+    named = [item for value in values for item in (value if isinstance(value, list) else [value])]
+    modules = [name.partition(":")[0] for name in named if is_plugin(name)]
+    for module in modules:
+        if not code_digests([module]):
+            raise InputError(f'Cannot find the module "{module}". Put it beside the study file, or install it.')
+    return modules
+
+
+def _within_abilities(name: str, trainer: Trainer, recipe: Recipe, settings: Settings) -> Recipe:
+    can = trainer.abilities
+    if recipe.train.workers > 1 and not can.workers:
+        raise SettingError("train.workers", f'the trainer "{name}" trains in one process. Remove this key.')
+    if recipe.input.tiles != WHOLE_FRAME and not can.tiles:
+        raise SettingError("input.tiles", f'the trainer "{name}" does not train on tiles. Remove this key.')
+    if can.candidates:
+        return recipe
+    for key in settings.keys() & {"suppress.method", "suppress.iou", "suppress.sigma"}:
+        raise SettingError(key, f'the trainer "{name}" suppresses its own boxes, so this has no effect. Remove it.')
+    return recipe
