@@ -33,7 +33,7 @@ NO_HEADS = Detections(np.empty((0, 4)), extras={"ignore": np.empty(0, bool)})
 
 @dataclass(frozen=True)
 class Loader:
-    """A view is an image or one of its tiles. An epoch shows every view once, and repeats some to fill its last batch."""
+    """A view is an image or one of its tiles. An epoch shows every view, and repeats some to fill its last batch."""
 
     data: Dataset
     settings: PipelineInput
