@@ -1,6 +1,8 @@
 """Seeded boxes and data sets for the tests of boxes, metrics and inference."""
 
 import numpy as np
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
 
 from ablate.boxes.detections import Detections, DetectionSet
 from ablate.data.dataset import Category, Dataset, Image
@@ -90,3 +92,14 @@ def as_coco(data, detections):
     }
     scores = detections.flat.scores.tolist()
     return truth, [row | {"score": score} for row, score in zip(rows(detections), scores, strict=True)]
+
+
+def run_pycocotools(content, results, kind, caps):
+    truth = COCO()
+    truth.dataset = content
+    truth.createIndex()
+    evaluation = COCOeval(truth, truth.loadRes(results), kind)
+    evaluation.params.maxDets = caps
+    evaluation.evaluate()
+    evaluation.accumulate()
+    return evaluation

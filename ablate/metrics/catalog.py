@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..boxes.detections import Detections
 from ..data.dataset import Dataset
 from ..errors import InputError, suggest
 
@@ -20,24 +21,40 @@ class Metric:
     higher_is_better: bool = True
     is_fraction: bool = True
     by_class: bool = True  # a mean over classes, so that `name/class` gives one class's figure
-    size: str = "all"
+    has_threshold: bool = False  # taken at a score threshold that has to be chosen
+    subset: str = "all"  # of the truth: one of SIZES or of WIDER_SUBSETS
+
+    @property
+    def plane(self) -> int:
+        return list(WIDER_SUBSETS if self.protocol == "wider" else SIZES).index(self.subset)
 
     def lacks(self, data: Dataset) -> str | None:
-        """What the data would need for this metric, or None if it has all."""
-        flat = data.truth.flat
-        if self.protocol in _NEEDS:
-            extra, need = _NEEDS[self.protocol]
-            if extra not in flat.extras or (
-                extra == "keypoints" and flat.extras[extra].shape[1] not in KEYPOINT_COUNTS
-            ):
-                return need
-        low, high = SIZES[self.size]
-        if not np.any(~flat.extras["ignore"] & (flat.extras["area"] >= low) & (flat.extras["area"] <= high)):
-            return "labelled objects" if self.size == "all" else f"{self.size} objects"
-        return None
+        """What the data would need for this metric to have a value, or None if it has all."""
+        if missing := self.lacks_labels(data):
+            return missing
+        extras = data.truth.flat.extras
+        if self.protocol == "wider":
+            inside = extras["wider_subset"][:, self.plane]
+        else:
+            inside = (extras["area"] >= SIZES[self.subset][0]) & (extras["area"] <= SIZES[self.subset][1])
+        if np.any(inside & ~extras["ignore"]):
+            return None
+        return "labelled objects" if self.subset == "all" else f"{self.subset} objects"
 
     def supported_by(self, data: Dataset) -> bool:
         return self.lacks(data) is None
+
+    def lacks_labels(self, data: Dataset, found: Detections | None = None) -> str | None:
+        """What the truth, or the detections `found`, would need beside boxes for this metric's matching."""
+        if self.protocol not in _NEEDS:
+            return None
+        extra, need = _NEEDS[self.protocol]
+        labels = data.truth.flat.extras.get(extra)
+        if labels is None or (extra == "keypoints" and labels.shape[1] not in KEYPOINT_COUNTS):
+            return need
+        if extra == "keypoints" and found and np.shape(found.extras.get(extra))[1:2] != labels.shape[1:2]:
+            return f"detections with {labels.shape[1]} keypoints"
+        return None
 
 
 _NEEDS = {
@@ -50,16 +67,32 @@ COCO_METRICS = {
     "ap": Metric("AP", "coco"),
     "ap50": Metric("AP50", "coco"),
     "ap75": Metric("AP75", "coco"),
-    **{f"ap_{size}": Metric(f"AP, {size} objects", "coco", size=size) for size in list(SIZES)[1:]},
+    **{f"ap_{size}": Metric(f"AP, {size} objects", "coco", subset=size) for size in list(SIZES)[1:]},
     "ar1": Metric("AR with 1 box per image", "coco"),
     "ar10": Metric("AR with 10 boxes per image", "coco"),
     "ar": Metric("AR", "coco"),
-    **{f"ar_{size}": Metric(f"AR, {size} objects", "coco", size=size) for size in list(SIZES)[1:]},
+    **{f"ar_{size}": Metric(f"AR, {size} objects", "coco", subset=size) for size in list(SIZES)[1:]},
 }
 
 METRICS: dict[str, Metric] = {
     **COCO_METRICS,
     "mmr": Metric("Log-average miss rate", "crowd", higher_is_better=False),
+    "voc_ap": Metric("VOC AP", "voc"),
+    "voc07_ap": Metric("VOC 2007 AP", "voc"),
+    "f1": Metric("Best F1", "coco", by_class=False, has_threshold=True),
+    "jaccard": Metric("Jaccard index", "jaccard", by_class=False, has_threshold=True),
+    **{
+        f"count_{name.lower()}": Metric(
+            f"Count {name}", "coco", higher_is_better=False, is_fraction=False, by_class=False, has_threshold=True
+        )
+        for name in ("MAE", "RMSE")
+    },
+    **{f"keypoint_{name.lower()}": Metric(f"Keypoint {name}", "keypoints") for name in ("AP", "AP50", "AP75")},
+    **{f"wider_{subset}": Metric(f"WIDER AP, {subset}", "wider", subset=subset) for subset in WIDER_SUBSETS},
+    **{
+        f"fddb_{score}": Metric(f"FDDB {score} score at 1,000 false positives", "fddb", by_class=False)
+        for score in ("discrete", "continuous")
+    },
 }
 
 

@@ -1,5 +1,7 @@
 """Figures read from ranked verdicts. Each takes `weights` [draws, images] int32, and gives [draws, classes]."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from ..boxes.compiled import kernel
@@ -18,11 +20,43 @@ def average_recall(ranked: Ranked, thresholds: int, weights: Array, allowed: Arr
     return share(found / thresholds, ranked.truths(weights))
 
 
-def places_in_image(ranked: Ranked, images: int) -> Array:
-    """[detections] how many of the same image and class are better."""
-    places = np.empty(len(ranked.image), np.int32)
-    _count_places(ranked.image, ranked.starts, np.zeros(images, np.int32), places)
-    return places
+def envelope_precision(
+    ranked: Ranked, weights: Array, eleven_points: bool = False, levels: Array | None = None
+) -> Array:
+    """VOC's AP: the area under the precision's envelope, or its mean at 11 recalls.
+
+    With `levels` [detections], the curve has a point only where a level ends.
+    """
+    truths = ranked.truths(weights)
+    result = np.full(truths.shape, np.nan)
+    for label, (start, stop) in enumerate(pairwise(ranked.starts)):
+        hit, image = ranked.hit[start:stop], ranked.image[start:stop]
+        steps = np.stack([hit, 1 - ranked.excused[start:stop]])
+        points = np.flatnonzero(hit if levels is None else np.diff(levels[start:stop], append=np.inf))
+        for draw in np.flatnonzero(truths[:, label]):
+            hits, seen = np.cumsum(steps * weights[draw].take(image), axis=1).take(points, axis=1)
+            envelope = np.maximum.accumulate((hits / np.maximum(seen, 1))[::-1])[::-1]
+            recall = hits / truths[draw, label]
+            if eleven_points:
+                result[draw, label] = np.append(envelope, 0)[np.searchsorted(recall, np.linspace(0, 1, 11))].mean()
+            else:
+                result[draw, label] = np.diff(recall, prepend=0) @ envelope
+    return result
+
+
+def wider_levels(scores: Array) -> Array:
+    """The first of WIDER's 1,000 thresholds that each score passes, once scores are scaled to span 0 to 1."""
+    if not len(scores) or np.ptp(scores) == 0:
+        return np.zeros(len(scores))
+    scaled = (scores.astype(float) - scores.min()) / np.ptp(scores.astype(float))
+    return np.searchsorted(np.arange(1, 1001) / 1000 - 1, -scaled)
+
+
+def running_sums(groups: Array, values: Array, start: Array) -> Array:
+    """[N] for each row, `start[group]` plus the `values` of its group up to and including it."""
+    sums = np.empty(len(values))
+    _run(groups.astype(np.int64, copy=False), np.ascontiguousarray(values, float), start.astype(float), sums)
+    return sums
 
 
 def miss_rates(ranked: Ranked, weights: Array, images: Array, references: Array) -> Array:
@@ -46,13 +80,10 @@ def share(part: Array, whole: Array) -> Array:
 
 
 @kernel
-def _count_places(image: Array, starts: Array, counts: Array, places: Array) -> None:
-    for label in range(len(starts) - 1):
-        for row in range(starts[label], starts[label + 1]):
-            places[row] = counts[image[row]]
-            counts[image[row]] += 1
-        for row in range(starts[label], starts[label + 1]):
-            counts[image[row]] = 0
+def _run(groups: Array, values: Array, totals: Array, sums: Array) -> None:
+    for row in range(len(groups)):
+        totals[groups[row]] += values[row]
+        sums[row] = totals[groups[row]]
 
 
 @kernel

@@ -12,17 +12,18 @@ from ..boxes.detections import Array, DetectionSet
 from ..data.dataset import Dataset
 from ..errors import InputError, suggest
 from . import figures
-from .catalog import METRICS, SIZES, metric_named
+from .catalog import METRICS, metric_named
 from .precision import average_precision
 from .protocols import IOU_THRESHOLDS, PROTOCOLS, Scene
 from .ranked import Ranked
+from .sweeps import FDDB_FALSE_POSITIVES, Sweep, sweep_of
 
-_THRESHOLDS = {"ap50": range(1), "ap75": range(5, 6)}  # as indices into IOU_THRESHOLDS; other figures use all
+_ONE_THRESHOLD = {"ap50": 0, "ap75": 5, "keypoint_ap50": 0, "keypoint_ap75": 5}  # indices into IOU_THRESHOLDS
 _BOXES_PER_IMAGE = {"ar1": 1, "ar10": 10}
 
 
 def match(truth: Dataset, detections: DetectionSet, metric: str | Iterable[str] | None = None) -> "Matches":
-    """Matches for every metric that the data supports, or only for `metric`. No detection is capped.
+    """Matches for every metric that the data and the detections support, or only for `metric`. Nothing is capped.
 
     `detections` has the truth's images in the truth's order, and its labels index `truth.classes`.
     """
@@ -38,19 +39,29 @@ def match(truth: Dataset, detections: DetectionSet, metric: str | Iterable[str] 
         "truth_image": np.repeat(np.arange(len(real), dtype=np.int32), real.counts),
         "truth_label": real.flat.labels,
     }
-    for protocol in sorted({metric_named(name).protocol for name in names}):
-        arrays |= {f"{protocol}.{name}": values for name, values in PROTOCOLS[protocol](scene).items()}
+    for protocol, name in {metric_named(name).protocol: name for name in names}.items():
+        missing = metric_named(name).lacks_labels(truth, found.flat)
+        if missing is None:
+            arrays |= {f"{protocol}.{part}": values for part, values in PROTOCOLS[protocol](scene).items()}
+        elif metric is not None:
+            raise InputError(f'The metric "{name}" needs {missing}. Supply them, or choose another metric.')
     return Matches(arrays)
 
 
 class Matches:
-    """The verdict on every detection, best first, and the image that it belongs to."""
+    """The verdict on every detection, best first, and the image that it belongs to.
+
+    F1, the counting errors and the Jaccard index are taken at the score threshold that is best on the images scored.
+    For a held-out figure, pass in the `thresholds()` of other images.
+    """
 
     def __init__(self, arrays: Mapping[str, Array]) -> None:
         self._arrays = dict(arrays)
         self._planes: dict[tuple[str, int], Ranked] = {}
-        self.images = len(arrays["labelled"])
-        self.class_names: list[str] = json.loads(arrays["class_names"].tobytes())
+        self._sweeps: dict[str, Sweep] = {}
+        self.labelled: Array = self._arrays["labelled"]  # [images, classes]
+        self.images = len(self.labelled)
+        self.class_names: list[str] = json.loads(self._arrays["class_names"].tobytes())
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
@@ -59,53 +70,102 @@ class Matches:
     def to_arrays(self) -> dict[str, Array]:
         return dict(self._arrays)
 
-    def summary(self, metrics: Iterable[str] | None = None) -> dict[str, float]:
+    @property
+    def metrics(self) -> list[str]:
+        """Those that can be read from these matches."""
+        return [name for name, metric in METRICS.items() if f"{metric.protocol}.counted" in self._arrays]
+
+    @property
+    def once(self) -> Array:
+        """[1, images] the weights that count each image once."""
+        return np.ones((1, self.images), np.int32)
+
+    def summary(
+        self, metrics: Iterable[str] | None = None, thresholds: Mapping[str, float] | None = None
+    ) -> dict[str, float]:
         """The figures of `metrics`, or all that were matched for. Those that the data leaves undefined are left out."""
-        names = [name for name in METRICS if self._has(name)] if metrics is None else metrics
-        values = {name: float(self.resampled(name, np.ones((1, self.images), np.int32))[0]) for name in names}
+        names = self.metrics if metrics is None else metrics
+        values = {name: float(self.resampled(name, self.once, (thresholds or {}).get(name))[0]) for name in names}
         return {name: value for name, value in values.items() if not np.isnan(value)}
 
-    def resampled(self, metric: str, weights: ArrayLike) -> Array:
+    def thresholds(self, weights: ArrayLike | None = None) -> dict[str, float]:
+        """The best score threshold for each metric that has one, on all images or on `weights` [images]."""
+        best = {}
+        for name in (name for name in self.metrics if METRICS[name].has_threshold):
+            sweep = self.sweep(name)
+            (draw,) = self.once if weights is None else self._checked(name, [weights])
+            thresholds = sweep.thresholds()
+            index = self._best(name, sweep.ratios(draw, sweep.kept(thresholds)))
+            best[name] = float(str(thresholds[index]))  # the shortest decimal that gives the same float32
+        return best
+
+    def resampled(self, metric: str, weights: ArrayLike, threshold: float | None = None) -> Array:
         """[draws] the metric on the images that each row of `weights` [draws, images] holds, as often as it says.
 
         A draw on which it is undefined gives NaN. Where scores tie, the copies of a detection stay together.
         """
-        metric_named(metric)
         name, slash, class_name = metric.partition("/")
+        if not metric_named(metric).by_class:
+            return self._pooled(name, self._checked(name, weights), threshold)
         values = self.by_class(name, weights)
-        if slash:
-            if class_name not in self.class_names:
-                raise InputError(f'There is no class "{class_name}". {suggest(class_name, self.class_names)}')
-            return values[:, self.class_names.index(class_name)]
-        return figures.share(np.nansum(values, axis=1), np.isfinite(values).sum(axis=1))
+        if not slash:
+            return figures.share(np.nansum(values, axis=1), np.isfinite(values).sum(axis=1))
+        if class_name not in self.class_names:
+            raise InputError(f'There is no class "{class_name}". {suggest(class_name, self.class_names)}')
+        return values[:, self.class_names.index(class_name)]
 
     def by_class(self, metric: str, weights: ArrayLike) -> Array:
         """[draws, classes] each class's figure; NaN where a draw holds none of its objects."""
-        draws = self._checked(metric, weights)
-        kind = METRICS[metric]
-        ranked = self.ranked(kind.protocol, list(SIZES).index(kind.size))
-        if metric == "mmr":
-            return figures.log_average_miss_rate(ranked, draws, draws @ self._arrays["labelled"].astype(float))
+        draws, kind = self._checked(metric, weights), METRICS[metric]
+        ranked = self.ranked(kind.protocol, kind.plane)
+        if kind.protocol == "crowd":
+            return figures.log_average_miss_rate(ranked, draws, draws @ self.labelled.astype(float))
+        if kind.protocol == "voc":
+            return figures.envelope_precision(ranked, draws, eleven_points=metric == "voc07_ap")
+        if kind.protocol == "wider":
+            return figures.envelope_precision(ranked, draws, levels=figures.wider_levels(ranked.score))
         if metric.startswith("ar"):
-            allowed = self._places < _BOXES_PER_IMAGE[metric] if metric in _BOXES_PER_IMAGE else None
+            allowed = self._places <= _BOXES_PER_IMAGE[metric] if metric in _BOXES_PER_IMAGE else None
             return figures.average_recall(ranked, len(IOU_THRESHOLDS), draws, allowed)
-        return average_precision(ranked, _THRESHOLDS.get(metric, range(len(IOU_THRESHOLDS))), draws)
+        only = _ONE_THRESHOLD.get(metric)
+        return average_precision(ranked, range(len(IOU_THRESHOLDS)) if only is None else range(only, only + 1), draws)
+
+    def count_bias(self, threshold: float) -> float:
+        """The mean of detections minus objects per image, at this score threshold."""
+        return float(self._pooled("count_bias", self.once, threshold)[0])
 
     def ranked(self, protocol: str, plane: int = 0) -> Ranked:
         if (protocol, plane) not in self._planes:
             arrays, (rows, starts, image, score) = self._arrays, self._by_class
             hit, excused, counted = (arrays[f"{protocol}.{name}"][plane] for name in ("hit", "excused", "counted"))
-            truths = np.flatnonzero(counted)
-            self._planes[protocol, plane] = Ranked(
-                starts,
-                image,
-                score,
-                hit[rows],
-                excused[rows],
-                arrays["truth_image"][truths],
-                arrays["truth_label"][truths],
-            )
+            counted = np.flatnonzero(counted)
+            truths = arrays["truth_image"][counted], arrays["truth_label"][counted]
+            self._planes[protocol, plane] = Ranked(starts, image, score, hit[rows], excused[rows], *truths)
         return self._planes[protocol, plane]
+
+    def sweep(self, metric: str) -> Sweep:
+        if metric not in self._sweeps:
+            self._sweeps[metric] = sweep_of(metric, self._arrays)
+        return self._sweeps[metric]
+
+    def objects(self, protocol: str) -> Array:
+        """[images] how many truths are to be found in each."""
+        return np.bincount(self._arrays["truth_image"][self._arrays[f"{protocol}.counted"][0]], minlength=self.images)
+
+    def _pooled(self, metric: str, draws: Array, threshold: float | None) -> Array:
+        sweep = self.sweep(metric)
+        kept = sweep.kept(sweep.thresholds() if threshold is None else np.array([threshold]))
+        if metric.startswith("fddb"):
+            curves = (sweep.sums(draw, kept) for draw in draws)
+            found = [np.max(faces[false <= FDDB_FALSE_POSITIVES], initial=0) for faces, false in curves]
+            return figures.share(np.array(found), draws @ self.objects("fddb"))
+        curves = (sweep.ratios(draw, kept) for draw in draws)
+        values = np.array([curve[self._best(metric, curve) if threshold is None else 0] for curve in curves])
+        return np.sqrt(values) if metric == "count_rmse" else values
+
+    @staticmethod
+    def _best(metric: str, curve: Array) -> int:
+        return int(np.fmax(curve if METRICS[metric].higher_is_better else -curve, -np.inf).argmax())  # NaN loses
 
     @cached_property
     def _by_class(self) -> tuple[Array | slice, Array, Array, Array]:
@@ -116,13 +176,13 @@ class Matches:
 
     @cached_property
     def _places(self) -> Array:
-        return figures.places_in_image(self.ranked("coco"), self.images)
-
-    def _has(self, metric: str) -> bool:
-        return f"{METRICS[metric].protocol}.counted" in self._arrays
+        """Each detection's place among those of its image and class, from 1."""
+        ranked = self.ranked("coco")
+        cell = ranked.label * self.images + ranked.image
+        return figures.running_sums(cell, np.ones(len(cell)), np.zeros(self.labelled.size))
 
     def _checked(self, metric: str, weights: ArrayLike) -> Array:
-        if not self._has(metric):
+        if metric not in self.metrics:
             raise InputError(f'These matches were not made for "{metric}", or the data does not support it.')
         given = np.asarray(weights)
         draws = np.ascontiguousarray(given, np.int32)

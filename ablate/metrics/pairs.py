@@ -25,6 +25,10 @@ class Pairs(NamedTuple):
         rows = np.flatnonzero(keep)
         return Pairs(np.searchsorted(rows, self.starts), self.truths[rows], self.overlaps[rows])
 
+    def best_overlaps(self, skip: int = 0) -> Array:
+        """[detections] each one's greatest overlap after `skip` greater ones; 0 where it has none."""
+        return np.append(self.overlaps, 0)[np.where(np.diff(self.starts) > skip, self.starts[1:] - 1 - skip, -1)]
+
     def with_overlaps(self, overlaps: Array) -> "Pairs":
         order = np.lexsort((self.truths, overlaps, self.detections))
         return Pairs(self.starts, self.truths[order], overlaps[order])

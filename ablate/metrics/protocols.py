@@ -11,8 +11,10 @@ from ..boxes.overlap import areas
 from ..boxes.ranking import best_first
 from ..data.dataset import Dataset
 from ..errors import InputError
+from .assignment import assignment_gains
 from .catalog import SIZES
 from .pairs import Pairs, find_pairs, match_greedily
+from .shapes import keypoint_pairs, outlines, polygon_iou
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 OVER_HALF = float(np.nextafter(0.5, 1))
@@ -66,10 +68,18 @@ class Scene:
     def pairs(self) -> Pairs:
         return find_pairs(self.detections, self.truth, self.regions, 0.5)
 
+    def inside_regions(self, boxes: DetectionSet) -> Array:
+        """[boxes] which lie more than half inside an ignore region of their class."""
+        if not self.regions.any():
+            return np.zeros(len(boxes.flat), bool)
+        regions = self.truth.where(self.regions)
+        return np.diff(find_pairs(boxes, regions, np.ones(len(regions.flat), bool), OVER_HALF).starts) > 0
+
 
 # A protocol's verdicts have one plane for each subset of the truth, such as a range of sizes:
 #   counted [planes, truths] bool: the truth is to be found
 #   hit, excused [planes, detections] uint16, best first, one bit per threshold: a true positive; neither true nor false
+# One that matches one-to-one has `gains` [2, detections] in their place: what each detection adds to two sums.
 Verdicts = dict[str, Array]
 
 
@@ -91,4 +101,75 @@ def _crowd(scene: Scene) -> Verdicts:
     return {"counted": counted, "hit": hit, "excused": excused}
 
 
-PROTOCOLS: dict[str, Callable[[Scene], Verdicts]] = {"coco": _coco, "crowd": _crowd}
+def _keypoints(scene: Scene) -> Verdicts:
+    counted = (~scene.regions & (scene.truth.flat.extras["keypoints"][..., 2] > 0).any(axis=1))[None]
+    pairs = keypoint_pairs(scene.detections, scene.truth, IOU_THRESHOLDS[0])
+    hit, excused = match_greedily(pairs, scene.order, IOU_THRESHOLDS, counted, scene.regions)
+    return {"counted": counted, "hit": hit, "excused": excused}
+
+
+def _voc(scene: Scene) -> Verdicts:
+    """VOC's +1 on inclusive pixel indices is already in our continuous boxes. A `difficult` object is no region."""
+    difficult = scene.truth.flat.extras.get("difficult", np.zeros_like(scene.regions)).astype(bool)
+    regions = scene.regions & ~difficult
+    pairs = find_pairs(scene.detections, scene.truth, regions, 0.5) if difficult.any() else scene.pairs
+    pairs = pairs.where(pairs.overlaps > 0.5)
+    verdicts = _best_truth_only(pairs.where(~regions[pairs.truths]), scene.order, ~(scene.regions | difficult)[None])
+    inside = np.diff(pairs.where(regions[pairs.truths]).starts) > 0
+    verdicts["excused"] |= inside[scene.order] & ~verdicts["hit"]
+    return verdicts
+
+
+def _wider(scene: Scene) -> Verdicts:
+    """The official tool adds 1 to every width and height. Invalid faces are simply in no subset."""
+    found, truth = (
+        replace(boxes, flat=boxes.flat.but(boxes=boxes.flat.boxes + np.array([0, 0, 1, 1], np.float32)))
+        for boxes in (scene.detections, scene.truth)
+    )
+    pairs = find_pairs(found, truth, np.zeros_like(scene.regions), 0.5)
+    return _best_truth_only(pairs, scene.order, truth.flat.extras["wider_subset"].T.astype(bool) & ~scene.regions)
+
+
+def _best_truth_only(pairs: Pairs, order: Array, counted: Array) -> Verdicts:
+    """Each detection looks only at the truth that it overlaps most, even if a better detection has taken it."""
+    ranks = np.flatnonzero(np.diff(pairs.starts)[order])
+    truths = pairs.truths[pairs.starts[order[ranks] + 1] - 1]
+    first = np.full(counted.shape[1], len(order))
+    np.minimum.at(first, truths, ranks)
+    hit, excused = np.zeros((2, len(counted), len(order)), np.uint16)
+    hit[:, ranks], excused[:, ranks] = counted[:, truths] & (first[truths] == ranks), ~counted[:, truths]
+    return {"counted": counted, "hit": hit, "excused": excused}
+
+
+def _jaccard(scene: Scene) -> Verdicts:
+    """The sums are the matched pairs and the union. A box inside an ignore region joins the union only if matched."""
+    clipped = scene.clipped
+    pairs = clipped.pairs.where((clipped.pairs.overlaps > 0.5) & ~scene.regions[clipped.pairs.truths])
+    found_inside, truth_inside = clipped.inside_regions(clipped.detections), clipped.inside_regions(clipped.truth)
+    values = np.stack([np.ones(len(pairs.truths)), found_inside[pairs.detections] - 1.0 + truth_inside[pairs.truths]])
+    gains = assignment_gains(pairs, scene.order, len(scene.regions), values)
+    gains[1] += ~found_inside[scene.order]
+    return {"counted": ~(scene.regions | truth_inside)[None], "gains": gains.astype(np.int8)}
+
+
+def _fddb(scene: Scene) -> Verdicts:
+    """The sums are the matches whose overlap exceeds 0.5, and the overlap of all matches."""
+    pairs = find_pairs(scene.detections, scene.truth, np.zeros_like(scene.regions), 0)
+    pairs = pairs.where(~scene.regions[pairs.truths])
+    found, faces = (outlines(shapes, scene.data.sizes) for shapes in (scene.detections, scene.truth))
+    overlaps = [polygon_iou(found[row], faces[face]) for row, face in zip(pairs.detections, pairs.truths, strict=True)]
+    pairs = pairs.with_overlaps(np.array(overlaps, float))
+    gains = assignment_gains(pairs, scene.order, len(faces), np.stack([pairs.overlaps > 0.5, pairs.overlaps]))
+    inside = scene.inside_regions(scene.detections)[scene.order] & (gains[0] <= 0)
+    return {"counted": ~scene.regions[None], "gains": gains, "inside": inside}
+
+
+PROTOCOLS: dict[str, Callable[[Scene], Verdicts]] = {
+    "coco": _coco,
+    "crowd": _crowd,
+    "keypoints": _keypoints,
+    "voc": _voc,
+    "wider": _wider,
+    "jaccard": _jaccard,
+    "fddb": _fddb,
+}

@@ -2,9 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from box_samples import as_coco, awkward_scene, dataset_of, labels_of, random_boxes
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
+from box_samples import as_coco, awkward_scene, dataset_of, labels_of, random_boxes, run_pycocotools
 
 from ablate.boxes.detections import Detections, DetectionSet
 from ablate.data.dataset import ALL_CLASSES
@@ -14,14 +12,7 @@ from ablate.metrics.matches import Matches, match
 
 
 def pycocotools_figures(data, detections):
-    content, results = as_coco(data, detections)
-    truth = COCO()
-    truth.dataset = content
-    truth.createIndex()
-    evaluation = COCOeval(truth, truth.loadRes(results), "bbox")
-    evaluation.params.maxDets = [1, 10, 10**6]
-    evaluation.evaluate()
-    evaluation.accumulate()
+    evaluation = run_pycocotools(*as_coco(data, detections), "bbox", [1, 10, 10**6])
     precision, recall = evaluation.eval["precision"][..., -1], evaluation.eval["recall"]
     tables = {"ap50": precision[0, ..., 0], "ap75": precision[5, ..., 0]}
     tables |= {"ar1": recall[..., 0, 0], "ar10": recall[..., 0, 1]}

@@ -1,0 +1,69 @@
+"""Overlap of things that are not boxes: poses and ellipses."""
+
+import cv2
+import numpy as np
+
+from ..boxes.detections import Array, Detections, DetectionSet
+from .pairs import Pairs
+
+# The tolerance of each keypoint, as a share of the person's scale.
+_LIMBS = np.repeat([0.079, 0.072, 0.062, 0.107, 0.087, 0.089], 2)  # left and right, from the shoulders to the ankles
+SIGMAS = {17: np.r_[0.026, 0.025, 0.025, 0.035, 0.035, _LIMBS], 14: np.r_[_LIMBS, 0.079, 0.079]}
+_CORNERS = 64  # of the polygon that stands for an ellipse
+
+
+def keypoint_similarity(found: Detections, truth: Detections) -> Array:
+    """[detections, truths] COCO's OKS. For a truth without labelled keypoints, distances are to its tripled box."""
+    points, real = found.extras["keypoints"][:, None, :, :2].astype(float), truth.extras["keypoints"].astype(float)
+    labelled = real[..., 2] > 0  # [truths, K]
+    bare = ~labelled.any(axis=1)[:, None]
+    low, high = truth.boxes[:, None, :2].astype(float), truth.boxes[:, None, 2:].astype(float)
+    nearest = np.where(bare[..., None], points.clip(2 * low - high, 2 * high - low), real[..., :2])
+    scale = 8 * SIGMAS[real.shape[1]] ** 2 * (truth.extras["area"][:, None] + np.spacing(1))
+    used = labelled | bare
+    return (np.exp(-np.square(points - nearest).sum(axis=3) / scale) * used).sum(axis=2) / used.sum(axis=1)
+
+
+def keypoint_pairs(detections: DetectionSet, truth: DetectionSet, least: float) -> Pairs:
+    rows, truths, similarities = [np.empty(0, np.int64)], [np.empty(0, np.int64)], [np.empty(0)]
+    for image in np.flatnonzero((detections.counts > 0) & (truth.counts > 0)):
+        found, real = detections[image], truth[image]
+        similarity = keypoint_similarity(found, real)
+        row, column = np.nonzero((similarity >= least) & ((found.labels[:, None] == real.labels) | (real.labels < 0)))
+        rows.append(row + detections.offsets[image])
+        truths.append(column + truth.offsets[image])
+        similarities.append(similarity[row, column])
+    starts = np.searchsorted(np.concatenate(rows), np.arange(len(detections.flat) + 1))
+    overlaps = np.concatenate(similarities)
+    return Pairs(starts, np.concatenate(truths), overlaps).with_overlaps(overlaps)
+
+
+def outlines(shapes: DetectionSet, sizes: Array) -> list[Array]:
+    """Each row as a convex polygon: its `ellipse` if it has one, else its box. It is cut to an image of known size."""
+    if "ellipse" in shapes.flat.extras:
+        major, minor, angle, x, y = shapes.flat.extras["ellipse"].astype(float).T[..., None]
+        step = 2 * np.pi / _CORNERS
+        turn = np.arange(_CORNERS) * step
+        rim = (major * np.cos(turn) + 1j * minor * np.sin(turn)) * np.sqrt(step / np.sin(step))  # keeps the area
+        points = rim * np.exp(1j * angle) + x + 1j * y
+        polygons = np.stack([points.real, points.imag], axis=-1).astype(np.float32)
+    else:
+        polygons = _corners(shapes.flat.boxes)
+    frames = _corners(np.hstack([np.zeros_like(sizes), sizes]).astype(np.float32))[shapes.image_of_row]
+    return [_cut(polygon, frame) if frame.any() else polygon for polygon, frame in zip(polygons, frames, strict=True)]
+
+
+def polygon_iou(first: Array, second: Array) -> float:
+    shared = cv2.intersectConvexConvex(first, second)[0] if len(first) and len(second) else 0
+    return shared / (cv2.contourArea(first) + cv2.contourArea(second) - shared) if shared > 0 else 0.0
+
+
+def _corners(boxes: Array) -> Array:
+    return np.ascontiguousarray(boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]])
+
+
+def _cut(polygon: Array, frame: Array) -> Array:
+    if polygon.min() >= 0 and np.all(polygon <= frame[2]):
+        return polygon
+    area, inside = cv2.intersectConvexConvex(polygon, frame)
+    return inside if area > 0 else polygon[:0]
