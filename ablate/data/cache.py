@@ -1,25 +1,17 @@
 """The machine's cache. Everything in it can be made again, so it is safe to delete."""
 
-import os
 import shutil
 import uuid
-from pathlib import Path
 
 import numpy as np
-import platformdirs
 
 from ..boxes.detections import Array
 from ..boxes.resize import resize
+from .cache_home import cache_folder
 from .dataset import Image
 from .pixels import read_image
 
 MIN_FREE_BYTES = 5 << 30  # the cache stops growing here, and leaves the rest of the disk to results
-
-
-def cache_folder(part: str) -> Path:
-    folder = Path(os.environ.get("ABLATE_CACHE") or platformdirs.user_cache_dir("ablate")) / part
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
 
 
 def resized_pixels(image: Image, size: tuple[int, int]) -> Array:

@@ -20,7 +20,8 @@ from rich.console import Console
 from rich.progress import track
 
 from ..errors import InputError
-from .cache import cache_folder
+from .cache_home import cache_folder
+from .frames import VIDEO_SUFFIXES, video_and_frame
 from .limits import MAX_PIXELS_PER_IMAGE
 
 THUMBNAIL = 32  # pixels a side
@@ -35,13 +36,27 @@ class Facts(NamedTuple):
     orientation: int = 1  # the EXIF tag
     thumbnail: bytes = b""  # grey
     fault: str = ""  # why a file that exists cannot be used
+    frames: int = 0  # of a video
 
 
 def inspect_images(paths: Sequence[str]) -> list[Facts]:
+    """A frame takes its facts from its video, which is not decoded."""
+    frames = [video_and_frame(path) for path in paths]
+    files = _inspect_files([str(frame[0]) if frame else path for frame, path in zip(frames, paths, strict=True)])
+    return [_of_frame(facts, frame[1]) if frame else facts for frame, facts in zip(frames, files, strict=True)]
+
+
+def _of_frame(video: Facts, frame: int) -> Facts:
+    if frame > video.frames:
+        return Facts(fault=video.fault or f"the video has {video.frames} frames")
+    return video._replace(digest=digest_of(f"{video.digest} {frame}".encode()))
+
+
+def _inspect_files(paths: Sequence[str]) -> list[Facts]:
     stamps = {path: stamp for path in paths if (stamp := _stamp(path))}
     if not stamps:
         return [Facts()] * len(paths)
-    with closing(sqlite3.connect(cache_folder("images") / "facts-1.sqlite", timeout=60)) as database:
+    with closing(sqlite3.connect(cache_folder("images") / "facts-2.sqlite", timeout=60)) as database:
         database.execute("PRAGMA synchronous = OFF")
         database.execute(f"CREATE TABLE IF NOT EXISTS facts (path PRIMARY KEY, stamp, {', '.join(Facts._fields)})")
         known = {}
@@ -61,7 +76,7 @@ def inspect_images(paths: Sequence[str]) -> list[Facts]:
                     (os.fsencode(path), str(stamps[path]), *known[path]) for path in batch if stamps[path][2] < settled
                 ]
                 with database:
-                    database.executemany("REPLACE INTO facts VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+                    database.executemany("REPLACE INTO facts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
     return [known.get(path, Facts()) for path in paths]
 
 
@@ -77,7 +92,20 @@ def _stamp(path: str) -> tuple[int, int, int] | None:
     return (status.st_size, status.st_mtime_ns, status.st_ctime_ns) if S_ISREG(status.st_mode) else None
 
 
+def _inspect_video(path: str) -> Facts:
+    capture = cv2.VideoCapture(path)
+    frames, (decoded, first) = int(capture.get(cv2.CAP_PROP_FRAME_COUNT)), capture.read()
+    capture.release()
+    if not decoded:
+        return Facts(fault="not a video")
+    with Path(path).open("rb") as stream:
+        digest = hashlib.file_digest(stream, "sha256").hexdigest()
+    return Facts(digest, first.shape[1], first.shape[0], frames=frames)
+
+
 def _inspect(path: str) -> Facts:
+    if path.lower().endswith(VIDEO_SUFFIXES):
+        return _inspect_video(path)
     too_large = f"{path}: an image may have at most {MAX_PIXELS_PER_IMAGE:,} pixels. Scale it down, or cut it up."
     try:
         content = Path(path).read_bytes()

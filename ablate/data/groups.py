@@ -35,7 +35,11 @@ def assign_groups(images: Sequence[Image], thumbnails: Mapping[str, bytes]) -> t
     copies = members(image.digest for image in images)
     same = _chain(copies.values())
     # The frames of a clip all look alike, and are grouped already.
-    stills = [group[0] for digest, group in sorted(copies.items()) if not images[group[0]].group.startswith(CLIP)]
+    stills = [
+        group[0]
+        for digest, group in sorted(copies.items())
+        if thumbnails[digest] and not images[group[0]].group.startswith(CLIP)
+    ]
     pairs = near_duplicate_pairs([thumbnails[images[index].digest] for index in stills])
     near = [(stills[first], stills[second]) for first, second in pairs.tolist()]
 

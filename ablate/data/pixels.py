@@ -7,14 +7,16 @@ import numpy as np
 
 from ..boxes.detections import Array
 from ..errors import InputError
+from .frames import frame_file, video_and_frame
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"})
 
 
 def read_image(path: str | Path) -> Array:
-    """[H, W, 3] uint8 RGB, turned as the camera's EXIF tag says."""
+    """[H, W, 3] uint8 RGB, turned as the camera's EXIF tag says. `clip.mp4#12` is a video's twelfth frame."""
     try:
-        encoded = np.fromfile(path, np.uint8)
+        frame = video_and_frame(path)
+        encoded = np.fromfile(frame_file(*frame) if frame else path, np.uint8)
     except OSError as error:
         raise InputError(f"{path}: cannot read the image: {error.strerror}.") from error
     pixels = cv2.imdecode(encoded, cv2.IMREAD_COLOR_RGB) if encoded.size else None

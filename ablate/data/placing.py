@@ -26,10 +26,10 @@ _TURNS = {
 
 def place(labels: Labels, facts: Sequence[Facts]) -> tuple[Detections, Array, list[Problem]]:
     """The rows in the images' own pixels, with masks as RLE; the images' sizes [images, 2]; what had to be done."""
-    unknown = NOMINAL_SIZE if labels.relative else None
+    unknown = NOMINAL_SIZE if labels.relative else (0, 0)
     sizes = np.array(
         [
-            (one.width, one.height) if one.digest else unknown or image.size
+            (one.width, one.height) if one.digest else image.size if image.width else unknown
             for one, image in zip(facts, labels.images, strict=True)
         ],
         np.int64,

@@ -9,7 +9,7 @@ import numpy as np
 from ...boxes.detections import Array, Detections
 from ...errors import InputError
 from ..dataset import Category, Image, Problem
-from .labels import CLIP, Labels, corners, counted, join_rows, objects_array
+from .labels import CLIP, Labels, corners, counted, in_shares, join_rows, objects_array
 from .text import decode_json, read_bytes, refuse_rows
 from .tree import Tree, clean_name, split_of_folder
 
@@ -126,6 +126,7 @@ def read_coco(path: Path, tree: Tree) -> Labels:
         rows=rows.but(labels=(np.cumsum(real) - 1)[rows.labels]),
         owners=np.concatenate(owners),
         lines=np.concatenate(lines),
+        relative=in_shares(rows.boxes),
         labelled=len(rows) > 0,
         problems=[] if len(rows) else [Problem("unlabelled_images", str(path), note)],
     )
@@ -181,7 +182,7 @@ def look_up(ids: Sequence[Id], index: dict[Id, int], noun: str, path: Path, line
 
 
 def boxes_of(chunk: Sequence[Annotation], path: Path, lines: Array) -> Array:
-    """[N, 4] xyxy. An annotation with polygons and no box gets the box around them."""
+    """[N, 4] xyxy. An annotation with polygons or keypoints and no box gets the box around them."""
     boxes = [one.bbox or _box_around(one) for one in chunk]
     rule = 'an annotation needs a "bbox" of four numbers: x, y, width, height.'
     refuse_rows(np.fromiter(map(len, boxes), np.int64, len(boxes)) != 4, path, lines, rule)
@@ -189,10 +190,13 @@ def boxes_of(chunk: Sequence[Annotation], path: Path, lines: Array) -> Array:
 
 
 def _box_around(annotation: Annotation) -> list[float]:
-    outline = _outline(annotation)
-    if not isinstance(outline, list):
+    outline, keypoints = _outline(annotation), annotation.keypoints
+    if isinstance(outline, list):
+        points = np.concatenate(outline)
+    elif keypoints and len(keypoints) % 3 == 0:
+        points = np.reshape(keypoints, (-1, 3))[:, :2]
+    else:
         return []
-    points = np.concatenate(outline)
     return [*points.min(axis=0), *np.ptp(points, axis=0)]
 
 

@@ -1,15 +1,20 @@
 """Telling which format a folder or file is in, and reading it."""
 
-import mmap
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ...errors import InputError
-from ..dataset import Problem
+from ..dataset import Category, Problem
 from ..sources import Source
+from .box_csv import read_box_csv
 from .coco import read_coco
+from .faces import BLOCK_START, read_faces
 from .labels import Labels, some
+from .mot import read_mot
+from .odgt import read_odgt
+from .text import contains
 from .tree import Tree
 from .voc import read_voc
 from .yolo import read_yolo
@@ -29,21 +34,44 @@ def read_labels(path: Path, tree: Tree, source: Source) -> list[Labels]:
 
     if configs := having(".yaml .yml", rb"(?m)^\W*(names|kpt_shape|nc)\s*:"):
         return [read_yolo(_one_config(configs, tree), tree, source.missing_labels)]
+    if files := having(".odgt"):
+        return _each(read_odgt, files, files, tree)
     if files := having(".json", rb'"images"\s*:', rb'"categories"\s*:'):
-        labels = [file for file in files if not contains(file, rb'"score"\s*:\s*0?\.\d')] or files
+        labels = [file for file in files if not files[1:] or not contains(file, rb'"score"\s*:\s*0?\.\d')] or files
         return _each(read_coco, [file for file in labels if file.name.startswith("instances_")] or labels, files, tree)
+    if files := [file for file in having(".txt") if file.name.lower() == "gt.txt"]:
+        return [read_mot(file, tree) for file in files]
     if files := having(".xml", rb"<annotation[\s>]"):
         return [read_voc(files if given else _beside(files, tree), tree)]
-    if not given and any(map(is_label_file, tree.names)):
+    if files := having(
+        ".csv .tsv", rb"(?i)\A[\s\S]{0,9999}?(\d\"?[,;\t|] ?\"?-?\d[\d.,]*\"?[,;\t|] ?\"?-?\d|x_?min|x1)"
+    ):
+        labels = [file for file in files if not contains(file, rb"(?i)\A[^\n]*\b(score|conf)")] or files
+        if given or not any(name.lower().startswith("labels/") for name in tree.names if is_label_file(name)):
+            return _each(_read_csv, labels, files, tree)
+    texts = having(".txt")
+    if files := [file for file in texts[:100] if contains(file, BLOCK_START)]:
+        labels = [file for file in files if re.search("ellipse|gt", file.name, re.IGNORECASE)] or files
+        return _each(read_faces, labels, files, tree)
+    if given and texts:
+        return [read_mot(path, tree) if contains(path, rb"(?m)^\W*\d+([,; \t]+-?[\d.]+){5}") else _read_csv(path, tree)]
+    if any(is_label_file(file.name) and contains(file, rb"(?m)^\W*\S+([ \t,;]+-?[\d.]+){4}") for file in texts):
         return [read_yolo(None, tree, source.missing_labels)]
+    if broken := [file for file in having(".json") if contains(file, rb'"(images|annotations)"\s*:')]:
+        return [read_coco(broken[0], tree)]  # its reader can say what is wrong with it
     raise InputError(f"{path}: found no labels. Give the folder or the label file of a data set in {FORMATS}.")
 
 
-def contains(file: Path, pattern: bytes) -> bool:
-    if not file.is_file() or file.stat().st_size == 0:
-        return False
-    with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return re.search(pattern, content) is not None
+def _read_csv(path: Path, tree: Tree) -> Labels:
+    labels = read_box_csv(path)
+    split = tree.split_of_file(path)
+    paths = tree.locate([image.name for image in labels.images], labels.files)
+    labels.images = [
+        replace(image, path=found, split=split or image.split)
+        for image, found in zip(labels.images, paths, strict=True)
+    ]
+    labels.classes = labels.classes or (Category(1, "object"),)
+    return labels
 
 
 def _beside(files: Sequence[Path], tree: Tree) -> list[Path]:

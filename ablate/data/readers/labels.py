@@ -31,6 +31,7 @@ class Labels:
     relative: bool = False  # coordinates are shares of the image's width and height
     classes_declared: bool = True  # False where any name typed beside a box makes a class
     labelled: bool = True  # False for a bare list of images
+    scored: bool = False  # the rows are detections
     problems: list[Problem] = field(default_factory=list)
 
 
@@ -39,6 +40,11 @@ def corners(xywh: ArrayLike) -> Array:
     boxes = np.array(xywh, np.float64).reshape(-1, 4)
     boxes[:, 2:] += boxes[:, :2]
     return boxes
+
+
+def in_shares(boxes: Array) -> bool:
+    """Whether coordinates that should be pixels are plainly shares of the image's size."""
+    return bool(len(boxes) and boxes.max() < 1.5 and (boxes != np.round(boxes)).any())
 
 
 def objects_array(items: Sequence[object]) -> Array:

@@ -1,6 +1,7 @@
 """Turning label files into text, numbers and JSON records, with errors that name the line."""
 
 import codecs
+import mmap
 import re
 from dataclasses import dataclass
 from itertools import chain
@@ -35,6 +36,14 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from error
+
+
+def contains(file: Path, pattern: bytes) -> bool:
+    try:
+        with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return re.search(pattern, content) is not None
+    except (FileNotFoundError, ValueError):  # a dead link, or an empty file
+        return False
 
 
 def filled_lines(path: Path) -> list[tuple[int, str]]:

@@ -170,3 +170,12 @@ def _list(folder: Path) -> Iterator[str]:
 
 def _split_name(word: str) -> str:
     return next(split for split in ("train", "val", "test") if word.startswith(split))
+
+
+def with_suffix(name: str, path: str) -> str:
+    """For formats that name an image without its extension: the name with that of the file, if one was found."""
+    return (
+        name + Path(path).suffix
+        if suffix_of(name) not in IMAGE_SUFFIXES and suffix_of(path) in IMAGE_SUFFIXES
+        else name
+    )
