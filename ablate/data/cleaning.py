@@ -13,7 +13,7 @@ from .limits import MAX_BOXES_PER_IMAGE, MAX_COORDINATE
 from .placing import place
 from .readers.labels import Labels, counted
 
-LISTED = 100  # problems of one kind that are given with their line; the rest are counted
+LISTED = 1000  # problems of one kind that are given with their line; the rest are counted
 EDGE_SLACK = 1.0  # pixels past the edge that are only rounding
 
 

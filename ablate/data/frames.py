@@ -2,15 +2,18 @@
 
 import hashlib
 import re
+import shutil
 from pathlib import Path
 
 import cv2
 from filelock import FileLock
 
+from ..boxes.detections import Array
 from ..errors import InputError
 from .cache_home import cache_folder
 
 VIDEO_SUFFIXES = (".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg")
+SPARE_BYTES = 1 << 30  # of the disk, that unpacking leaves free
 _FRAME_PATH = re.compile(rf"(.+(?:{'|'.join(map(re.escape, VIDEO_SUFFIXES))}))#(\d+)", re.IGNORECASE)
 
 
@@ -35,6 +38,17 @@ def frame_file(video: Path, frame: int) -> Path:
     return path
 
 
+def peek_frame(video: Path, frame: int) -> Array:
+    """[H, W, 3] RGB without unpacking, for a picture to look at."""
+    capture = cv2.VideoCapture(str(video))
+    capture.set(cv2.CAP_PROP_POS_FRAMES, frame - 1)
+    decoded, pixels = capture.read()
+    capture.release()
+    if not decoded:
+        raise InputError(f"{video}: cannot decode frame {frame}. Replace the video with a whole copy.")
+    return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
+
+
 def _unpack(video: Path, folder: Path) -> None:
     capture = cv2.VideoCapture(str(video))
     try:
@@ -42,6 +56,10 @@ def _unpack(video: Path, folder: Path) -> None:
         while capture.grab():
             frame += 1
             if not (path := folder / f"{frame}.jpg").exists():
+                if shutil.disk_usage(folder).free < SPARE_BYTES:
+                    raise InputError(
+                        f"{folder}: no room for the frames of {video}. Point ABLATE_CACHE at a larger disk."
+                    )
                 cv2.imencode(".jpg", capture.retrieve()[1], [cv2.IMWRITE_JPEG_QUALITY, 95])[1].tofile(
                     folder / "partial"
                 )

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -61,6 +62,12 @@ def replacing(path: Path) -> Iterator[Path]:
         raise InputError(f"{path}: cannot write it: {error.strerror}.") from error
     finally:
         shutil.rmtree(work, ignore_errors=True)
+
+
+def inside(name: str) -> str:
+    """An image's name as a path that stays within a folder, whatever someone's label file called it."""
+    parts = re.sub("[:\0]", "", name).replace("\\", "/").split("/")
+    return "/".join(part for part in parts if part.strip(".")) or "image"
 
 
 def xywh(boxes: Array) -> Array:
@@ -158,9 +165,7 @@ def _write_yolo(folder: Path, images: Sequence[Image], classes: Sequence[Categor
         numbers = np.arange(len(classes))
         (folder / "classes.txt").write_text("".join(f"{category.name}\n" for category in classes), encoding="utf-8")
     for image, found in zip(images, detections, strict=True):
-        # A name comes from someone's file, and must not lead out of the folder.
-        parts = [part.replace(":", "") for part in image.name.replace("\\", "/").split("/") if part.strip(".:")]
-        file = folder.joinpath(*parts or ["image"])
+        file = folder / inside(image.name)
         file = file.with_suffix(".txt") if file.suffix.lower() in IMAGE_SUFFIXES else file.with_name(f"{file.name}.txt")
         if file.exists():
             raise InputError(f"YOLO text cannot tell {image.name} from another of that stem. Write .json or .csv.")
