@@ -8,7 +8,7 @@ from ..boxes.detections import Array, DetectionSet
 from ..data.dataset import Dataset
 from .figures import miss_rates, share
 from .matches import Matches
-from .pairs import find_pairs, match_greedily
+from .pairs import find_pairs
 from .precision import RECALLS, precision_curves
 from .protocols import IOU_THRESHOLDS, Scene
 
@@ -56,9 +56,9 @@ def error_counts(truth: Dataset, detections: DetectionSet, threshold: float) -> 
     """
     scene = Scene.of(truth, detections.where(detections.flat.scores >= np.float32(threshold)))
     found, objects = scene.detections, scene.truth.where(~scene.regions)
+    verdicts = scene.greedy(scene.pairs, IOU_THRESHOLDS[:1], ~scene.regions[None])
     hit, excused = np.empty((2, len(found.flat)), bool)
-    verdicts = match_greedily(scene.pairs, scene.order, IOU_THRESHOLDS[:1], ~scene.regions[None], scene.regions)
-    hit[scene.order], excused[scene.order] = verdicts
+    hit[scene.order], excused[scene.order] = verdicts["hit"][0], verdicts["excused"][0]
     no_regions = np.zeros(len(objects.flat), bool)
     near = find_pairs(found, objects, no_regions, NEAR)
     best, second = near.best_overlaps(), near.best_overlaps(skip=1)

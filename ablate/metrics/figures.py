@@ -14,9 +14,8 @@ LEAST_MISS_RATE = 1e-10  # stands for 0, which has no logarithm
 
 def average_recall(ranked: Ranked, thresholds: int, weights: Array, allowed: Array | None = None) -> Array:
     """The share of truths found, averaged over the thresholds, by the detections that `allowed` marks."""
-    rows = np.flatnonzero(ranked.hit if allowed is None else ranked.hit * allowed)
-    label = np.repeat(np.arange(ranked.classes), np.diff(np.searchsorted(rows, ranked.starts)))
-    found = ranked.totals(ranked.image[rows], label, np.bitwise_count(ranked.hit[rows]), weights)
+    passed = np.bitwise_count(ranked.hit)
+    found = ranked.totals(ranked.image, ranked.label, passed if allowed is None else passed * allowed, weights)
     return share(found / thresholds, ranked.truths(weights))
 
 

@@ -33,7 +33,7 @@ def match(truth: Dataset, detections: DetectionSet, metric: str | Iterable[str] 
     arrays = {
         "class_names": np.frombuffer(json.dumps([category.name for category in truth.classes]).encode(), np.uint8),
         "labelled": truth.labelled,
-        "image": np.repeat(np.arange(len(found), dtype=np.int32), found.counts)[scene.order],
+        "image": scene.image,
         "label": found.flat.labels[scene.order].astype(np.min_scalar_type(len(truth.classes))),
         "score": found.flat.scores[scene.order],
         "truth_image": np.repeat(np.arange(len(real), dtype=np.int32), real.counts),
@@ -138,8 +138,7 @@ class Matches:
         if (protocol, plane) not in self._planes:
             arrays, (rows, starts, image, score) = self._arrays, self._by_class
             hit, excused, counted = (arrays[f"{protocol}.{name}"][plane] for name in ("hit", "excused", "counted"))
-            counted = np.flatnonzero(counted)
-            truths = arrays["truth_image"][counted], arrays["truth_label"][counted]
+            truths = arrays["truth_image"], arrays["truth_label"], counted
             self._planes[protocol, plane] = Ranked(starts, image, score, hit[rows], excused[rows], *truths)
         return self._planes[protocol, plane]
 
@@ -178,7 +177,7 @@ class Matches:
     def _places(self) -> Array:
         """Each detection's place among those of its image and class, from 1."""
         ranked = self.ranked("coco")
-        cell = ranked.label * self.images + ranked.image
+        cell = ranked.label * np.int64(self.images) + ranked.image
         return figures.running_sums(cell, np.ones(len(cell)), np.zeros(self.labelled.size))
 
     def _checked(self, metric: str, weights: ArrayLike) -> Array:
@@ -186,6 +185,7 @@ class Matches:
             raise InputError(f'These matches were not made for "{metric}", or the data does not support it.')
         given = np.asarray(weights)
         draws = np.ascontiguousarray(given, np.int32)
-        if draws.ndim != 2 or draws.shape[1] != self.images or draws.min(initial=0) < 0 or np.any(draws != given):
+        whole = draws is given or np.array_equal(draws, given)
+        if not (whole and draws.ndim == 2 and draws.shape[1] == self.images and draws.min(initial=0) >= 0):
             raise InputError(f"Weights must be whole numbers from 0, of the shape [draws, {self.images}].")
         return draws

@@ -49,22 +49,19 @@ def find_pairs(detections: DetectionSet, truth: DetectionSet, regions: Array, le
         room *= 4
 
 
-def match_greedily(
-    pairs: Pairs, order: Array, thresholds: Array, counted: Array, regions: Array
-) -> tuple[Array, Array]:
+def match_greedily(pairs: Pairs, turns: Array, thresholds: Array, counted: Array, regions: Array) -> Array:
     """COCO's matching, for up to 16 rising `thresholds` and 4 planes at once: one bit of a 64-bit word for each.
 
-    In `order`, each detection takes the free truth that it overlaps most (the later one of equals) among those that
+    In `turns`, each detection takes the free truth that it overlaps most (the later one of equals) among those that
     the plane counts, `counted` [planes, truths]. Failing that, it takes another, and is excused. Regions stay free.
-    Returns `hit` and `excused`, each [planes, detections] uint16 in `order`, with one bit per threshold.
+    Returns [detections, 2, 4] uint16: where it is a hit and where it is excused, by plane, with one bit per threshold.
     """
-    planes = len(counted)
     lanes = np.zeros((counted.shape[1], 4), np.uint16)
-    lanes[:, :planes] = counted.T * np.uint16(0xFFFF)
-    words = np.zeros((2, len(order)), np.int64)
-    _match(*pairs, order, thresholds, lanes.view(np.int64).ravel(), regions, np.zeros(len(lanes), np.int64), words)
-    hit, excused = np.ascontiguousarray(words.view(np.uint16).reshape(2, -1, 4)[:, :, :planes].transpose(0, 2, 1))
-    return hit, excused
+    for plane, truths in enumerate(counted):
+        lanes[:, plane] = truths * np.uint16(0xFFFF)
+    words = np.zeros((len(turns), 2), np.int64)
+    _match(*pairs, turns, thresholds, lanes.view(np.int64).ravel(), regions, np.zeros(len(lanes), np.int64), words)
+    return words.view(np.uint16).reshape(-1, 2, 4)
 
 
 @kernel
@@ -116,23 +113,23 @@ def _match(
     starts: Array,
     truths: Array,
     overlaps: Array,
-    order: Array,
+    turns: Array,
     thresholds: Array,
     counted: Array,
     regions: Array,
     taken: Array,
     words: Array,
 ) -> None:
-    for rank in range(len(order)):
-        row, unmatched = order[rank], -1
+    for row in turns:
+        unmatched = -1
         for fallback in range(2):
             for pair in range(starts[row + 1] - 1, starts[row] - 1, -1):
                 truth, passed = truths[pair], 0
-                for threshold in thresholds:
-                    passed += overlaps[pair] >= threshold
+                while passed < len(thresholds) and overlaps[pair] >= thresholds[passed]:
+                    passed += 1
                 lanes = ((1 << passed) - 1) * 0x0001_0001_0001_0001 & unmatched & ~taken[truth]
                 lanes &= ~counted[truth] if fallback else counted[truth]
-                words[fallback, rank] |= lanes
+                words[row, fallback] |= lanes
                 unmatched &= ~lanes
                 if not regions[truth]:
                     taken[truth] |= lanes

@@ -8,7 +8,8 @@ from ..boxes.detections import Array
 from .ranked import Ranked
 
 RECALLS = np.linspace(0, 1, 101)  # exactly these floats: i / 100 differs in the last bit
-_LANES = 32  # draws that go through the detections together, one bit each in a 32-bit mask
+_MOST_LANES = 128  # draws that go through the detections together; their state fits the first-level cache
+_GROUP = 32  # lanes that share one 32-bit mask
 _FEW_DRAWS = 4  # up to here, one draw at a time is faster
 _NEVER = np.iinfo(np.int32).max
 
@@ -30,15 +31,22 @@ def average_precision(ranked: Ranked, thresholds: range, weights: Array) -> Arra
             result[draw] = precision_curves(ranked, thresholds, row, truths[draw]).mean(axis=(1, 2))
         return np.where(truths > 0, result, np.nan)
     hit, excused = ((bits >> thresholds.start) & ((1 << len(thresholds)) - 1) for bits in (ranked.hit, ranked.excused))
-    for first in range(0, len(weights), _LANES):
-        draws = np.arange(first, first + _LANES) % len(weights)  # the last lanes repeat the first draws
-        lanes = np.ascontiguousarray(weights[draws].T).ravel()
+    narrow = weights.astype(np.min_scalar_type(weights.max(initial=0)))
+    for first in range(0, len(weights), _MOST_LANES):
+        lanes = min(_MOST_LANES, -(-(len(weights) - first) // _GROUP) * _GROUP)
+        draws = np.arange(first, first + lanes) % len(weights)  # spare lanes repeat the first draws
+        by_image = np.ascontiguousarray(narrow[draws].T).ravel()
         for label in np.flatnonzero(truths[draws].any(axis=0)):
             rows = slice(ranked.starts[label], ranked.starts[label + 1])
-            peaks = np.zeros((len(thresholds), _LANES, len(RECALLS)), np.float32)
+            peaks = np.zeros((len(RECALLS), len(thresholds), lanes), np.float32)
+            state = *np.zeros((5, peaks[0].size), np.int32), np.zeros(peaks[0].size, np.float32)
             needed = _hits_needed(truths[draws, label])
-            _peaks(hit[rows], excused[rows], ranked.image[rows], lanes, needed, peaks)
-            result[draws, label] = np.maximum.accumulate(peaks[..., ::-1], axis=-1).mean(axis=(0, 2), dtype=np.float64)
+            _peaks(
+                hit[rows], excused[rows], ranked.image[rows], by_image, needed, *state, peaks.reshape(len(RECALLS), -1)
+            )
+            for sample in range(len(RECALLS) - 2, -1, -1):
+                np.maximum(peaks[sample], peaks[sample + 1], out=peaks[sample])
+            result[draws, label] = peaks.mean(axis=(0, 1), dtype=np.float64)
     return np.where(truths > 0, result, np.nan)
 
 
@@ -76,54 +84,65 @@ def _curves(
 
 
 @kernel
-def _peaks(hit: Array, excused: Array, image: Array, weights: Array, needed: Array, peaks: Array) -> None:
-    """Fills `peaks` [thresholds, lanes, 101] with the best precision from each recall up to the next.
+def _peaks(
+    hit: Array,
+    excused: Array,
+    image: Array,
+    weights: Array,
+    needed: Array,
+    seen: Array,
+    hits: Array,
+    spared: Array,
+    sample: Array,
+    goal: Array,
+    best: Array,
+    peaks: Array,
+) -> None:
+    """Fills `peaks` [101, cells] with the best precision from each recall up to the next.
 
-    `weights` is [images x lanes]. Loops over lanes have a fixed length and unsigned indices, so they become SIMD.
+    A cell is one threshold in one lane, and `weights` is [images x lanes]. A cell stays at its `sample` of the recalls
+    until its `hits` reach its `goal`. Loops over lanes have unsigned indices and no branches, so they become SIMD.
     """
-    cells = len(peaks) * _LANES
-    seen = np.zeros(_LANES, np.int32)
-    hits, spared, sample = np.zeros(cells, np.int32), np.zeros(cells, np.int32), np.zeros(cells, np.int32)
-    goal, best = np.zeros(cells, np.int32), np.zeros(cells, np.float32)
-    end = len(hit)
+    lanes, end = len(needed), len(hit)
     while end > 0 and hit[end - 1] == 0:
         end -= 1
     for row in range(end):
-        source = np.uint64(image[row] * _LANES)
-        for lane in range(np.uint64(_LANES)):
+        source = np.uint64(image[row] * lanes)
+        for lane in range(np.uint64(lanes)):
             seen[lane] += weights[source + lane]
         bits = np.int64(excused[row])
         while bits:
-            base = np.uint64(trailing_zeros(bits) * _LANES)
+            base = np.uint64(trailing_zeros(bits) * lanes)
             bits &= bits - 1
-            for lane in range(np.uint64(_LANES)):
+            for lane in range(np.uint64(lanes)):
                 spared[base + lane] += weights[source + lane]
         bits = np.int64(hit[row])
         # Precision rises through a run of hits, so only a run's last can be a peak.
         run_ends = bits & ~np.int64(hit[row + 1]) if row + 1 < end else bits
         while bits:
-            base = np.uint64(trailing_zeros(bits) * _LANES)
+            base = np.uint64(trailing_zeros(bits) * lanes)
             bits &= bits - 1
-            for lane in range(np.uint64(_LANES)):
+            for lane in range(np.uint64(lanes)):
                 hits[base + lane] += weights[source + lane]
         while run_ends:
-            threshold = trailing_zeros(run_ends)
+            start = trailing_zeros(run_ends) * lanes
             run_ends &= run_ends - 1
-            base, arrived = np.uint64(threshold * _LANES), np.uint32(0)
-            for lane in range(np.uint64(_LANES)):
-                cell = base + lane
-                precision = np.float32(hits[cell]) / np.float32(np.int32(seen[lane] - spared[cell]))
-                short = hits[cell] < goal[cell]
-                best[cell] = precision if short & (precision > best[cell]) else best[cell]
-                arrived = np.uint32(arrived | np.uint32(np.uint32(not short) << np.uint32(lane)))
-            while arrived:
-                draw = np.int64(trailing_zeros(arrived))
-                arrived = np.uint32(arrived & (arrived - np.uint32(1)))
-                place = threshold * _LANES + draw
-                peaks[threshold, draw, sample[place]] = best[place]
-                while hits[place] >= needed[draw, sample[place] + 1]:
-                    sample[place] += 1
-                goal[place] = needed[draw, sample[place] + 1]
-                best[place] = hits[place] / (seen[draw] - spared[place]) if hits[place] else 0.0
-    for place in range(cells):
-        peaks[place // _LANES, place % _LANES, sample[place]] = best[place]
+            for group in range(0, lanes, _GROUP):
+                arrived = np.uint32(0)
+                for bit in range(np.uint64(_GROUP)):
+                    lane, cell = np.uint64(group) + bit, np.uint64(start + group) + bit
+                    precision = np.float32(hits[cell]) / np.float32(np.int32(seen[lane] - spared[cell]))
+                    short = hits[cell] < goal[cell]
+                    best[cell] = precision if short & (precision > best[cell]) else best[cell]
+                    arrived = np.uint32(arrived | np.uint32(np.uint32(not short) << np.uint32(bit)))
+                while arrived:
+                    draw = group + np.int64(trailing_zeros(arrived))
+                    arrived = np.uint32(arrived & (arrived - np.uint32(1)))
+                    place = start + draw
+                    peaks[sample[place], place] = best[place]
+                    while hits[place] >= needed[draw, sample[place] + 1]:
+                        sample[place] += 1
+                    goal[place] = needed[draw, sample[place] + 1]
+                    best[place] = hits[place] / (seen[draw] - spared[place]) if hits[place] else 0.0
+    for place in range(len(best)):
+        peaks[sample[place], place] = best[place]

@@ -19,6 +19,12 @@ from .shapes import keypoint_pairs, outlines, polygon_iou
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 OVER_HALF = float(np.nextafter(0.5, 1))
 
+# A protocol's verdicts have one plane for each subset of the truth, such as a range of sizes:
+#   counted [planes, truths] bool: the truth is to be found
+#   hit, excused [planes, detections] uint16, best first, one bit per threshold: a true positive; neither true nor false
+# One that matches one-to-one has `gains` [2, detections] in their place: what each detection adds to two sums.
+Verdicts = dict[str, Array]
+
 
 @dataclass(frozen=True, eq=False)
 class Scene:
@@ -48,6 +54,17 @@ class Scene:
         return best_first(self.detections.flat.scores)
 
     @cached_property
+    def image(self) -> Array:
+        """The image of each detection in `order`."""
+        return np.repeat(np.arange(len(self.data), dtype=np.int32), self.detections.counts).take(self.order)
+
+    @cached_property
+    def turns(self) -> Array:
+        """The detections image by image, best first, so that the matcher finds their truths in the cache."""
+        narrow = self.image.astype(np.min_scalar_type(len(self.data)))  # up to 16 bits, NumPy sorts by radix
+        return self.order.take(np.argsort(narrow, kind="stable"))
+
+    @cached_property
     def regions(self) -> Array:
         """[truths] which are ignore regions."""
         return np.ascontiguousarray(self.truth.flat.extras["ignore"], bool)
@@ -68,6 +85,11 @@ class Scene:
     def pairs(self) -> Pairs:
         return find_pairs(self.detections, self.truth, self.regions, 0.5)
 
+    def greedy(self, pairs: Pairs, thresholds: Array, counted: Array) -> Verdicts:
+        words = match_greedily(pairs, self.turns, thresholds, counted, self.regions).take(self.order, axis=0)
+        hit, excused = np.ascontiguousarray(words[:, :, : len(counted)].transpose(1, 2, 0))
+        return {"counted": counted, "hit": hit, "excused": excused}
+
     def inside_regions(self, boxes: DetectionSet) -> Array:
         """[boxes] which lie more than half inside an ignore region of their class."""
         if not self.regions.any():
@@ -76,36 +98,24 @@ class Scene:
         return np.diff(find_pairs(boxes, regions, np.ones(len(regions.flat), bool), OVER_HALF).starts) > 0
 
 
-# A protocol's verdicts have one plane for each subset of the truth, such as a range of sizes:
-#   counted [planes, truths] bool: the truth is to be found
-#   hit, excused [planes, detections] uint16, best first, one bit per threshold: a true positive; neither true nor false
-# One that matches one-to-one has `gains` [2, detections] in their place: what each detection adds to two sums.
-Verdicts = dict[str, Array]
-
-
 def _coco(scene: Scene) -> Verdicts:
     low, high = np.array(list(SIZES.values())).T[:, :, None]
     area = scene.truth.flat.extras["area"]
-    counted = ~scene.regions & (area >= low) & (area <= high)
-    hit, excused = match_greedily(scene.pairs, scene.order, IOU_THRESHOLDS, counted, scene.regions)
-    own_area = areas(scene.detections.flat.boxes)[scene.order]
+    verdicts = scene.greedy(scene.pairs, IOU_THRESHOLDS, ~scene.regions & (area >= low) & (area <= high))
+    own_area = areas(scene.detections.flat.boxes).take(scene.order)
     other_size = (own_area < low[1:]) | (own_area > high[1:])
-    excused[1:] |= other_size * (hit[1:] ^ np.uint16((1 << len(IOU_THRESHOLDS)) - 1))
-    return {"counted": counted, "hit": hit, "excused": excused}
+    verdicts["excused"][1:] |= other_size * (verdicts["hit"][1:] ^ np.uint16((1 << len(IOU_THRESHOLDS)) - 1))
+    return verdicts
 
 
 def _crowd(scene: Scene) -> Verdicts:
     """CrowdHuman's: boxes are clipped, and an overlap must exceed 0.5."""
-    counted = ~scene.regions[None]
-    hit, excused = match_greedily(scene.clipped.pairs, scene.order, np.array([OVER_HALF]), counted, scene.regions)
-    return {"counted": counted, "hit": hit, "excused": excused}
+    return scene.greedy(scene.clipped.pairs, np.array([OVER_HALF]), ~scene.regions[None])
 
 
 def _keypoints(scene: Scene) -> Verdicts:
     counted = (~scene.regions & (scene.truth.flat.extras["keypoints"][..., 2] > 0).any(axis=1))[None]
-    pairs = keypoint_pairs(scene.detections, scene.truth, IOU_THRESHOLDS[0])
-    hit, excused = match_greedily(pairs, scene.order, IOU_THRESHOLDS, counted, scene.regions)
-    return {"counted": counted, "hit": hit, "excused": excused}
+    return scene.greedy(keypoint_pairs(scene.detections, scene.truth, IOU_THRESHOLDS[0]), IOU_THRESHOLDS, counted)
 
 
 def _voc(scene: Scene) -> Verdicts:

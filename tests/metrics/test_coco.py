@@ -39,17 +39,18 @@ def test_truth_against_itself_is_perfect_at_1000_boxes_per_image():
     assert summary["mmr"] < 1e-9
 
 
-@pytest.mark.parametrize("draws", [1, 3, 40])
+@pytest.mark.parametrize("draws", [1, 3, 140])
 def test_resampling_equals_scoring_the_resampled_images(draws):
     data, detections = awkward_scene(draws, tied=False)
     weights = np.random.default_rng(draws).multinomial(len(data), np.full(len(data), 1 / len(data)), draws)
     weights[-1] = np.arange(len(data)) % 2
     matches = match(data, detections)
-    drawn = [np.repeat(np.arange(len(data)), row) for row in weights]
+    checked = np.unique(np.linspace(0, draws - 1, 24).astype(int))
+    drawn = [np.repeat(np.arange(len(data)), row) for row in weights[checked]]
     expected = [match(data.take(images), detections.take(images)).summary() for images in drawn]
     for name in METRICS.keys() & matches.summary().keys():
         values = [summary.get(name, np.nan) for summary in expected]
-        assert matches.resampled(name, weights) == pytest.approx(values, abs=1e-6, nan_ok=True), name
+        assert matches.resampled(name, weights)[checked] == pytest.approx(values, abs=1e-6, nan_ok=True), name
 
 
 def test_a_draw_without_objects_is_undefined():
