@@ -67,6 +67,14 @@ class Checkpoint:
     state: dict[str, Any] = field(default_factory=dict)  # JSON values
 
 
+@dataclass(frozen=True, kw_only=True)
+class Cost:
+    """Roughly what one training takes."""
+
+    operations: float  # floating-point, over all epochs
+    weight_bytes: int
+
+
 class Handle:
     """A training's link to the store. This base keeps nothing, and serves for training in a plain process."""
 
@@ -109,6 +117,10 @@ class Trainer(ABC, Generic[R]):
     def facts(self, recipe: R, data: Dataset) -> dict[str, float]:
         """Figures known before training, such as the share of boxes that the anchors can match."""
         return {}
+
+    def cost(self, recipe: R, data: Dataset) -> Cost | None:
+        """For the plan's estimate of time and disk. Within a factor of two will do."""
+        return None
 
     @abstractmethod
     def train(self, job: Job[R], handle: Handle) -> Weights:

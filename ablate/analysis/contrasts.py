@@ -71,10 +71,11 @@ class Observations:
         """The whole study's pooled noise, unless the trainings compared are plainly noisier than the rest."""
         variance, spread = sum(part.variance for part in parts), sum(part.variance**2 / part.freedom for part in parts)
         freedom = sum(part.freedom for part in parts)
-        own = Noise(float(variance), float(variance**2 / spread if spread else freedom))  # Satterthwaite
         pooled = exposure * self.pooled.variance
-        if exposure < 1e-12 or (freedom and variance > pooled * chdtri(freedom, ALPHA) / freedom):
-            return own
+        if exposure < 1e-12:  # inference only: each training's own level cancels
+            return Noise(float(variance), freedom)
+        if spread and variance > pooled * chdtri(freedom, ALPHA) / freedom:
+            return Noise(float(variance), float(variance**2 / spread))  # Satterthwaite's degrees of freedom
         return Noise(float(max(pooled, variance)), self.pooled.freedom)
 
     def cost(self, coefficients: Block, field: str) -> float | None:

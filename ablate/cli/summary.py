@@ -84,9 +84,8 @@ def _print_effects(summary: dict[str, Any]) -> None:
             factor, change = " with ".join(effect["factor"]), " with ".join(map(level_text, effect["level"]))
         else:
             factor, change = effect["factor"], f"{level_text(effect['baseline'])} > {level_text(effect['level'])}"
-        interval = "" if effect["delta"] is None else f"{effect['low']:+.3f} to {effect['high']:+.3f}"
         style = _STYLES.get(effect["verdict"])
-        table.add_row(factor, change, figure(effect["delta"], "+.3f"), interval, effect["verdict"], style=style)
+        table.add_row(factor, change, figure(effect["delta"], "+.3f"), _interval(effect), effect["verdict"], style=style)
         if effect["advice"]:
             advice[effect["advice"]].append(f"{factor}={level_text(effect['level'])}")
     _line(f"\nEffects on {metric_named(summary['metric']).label}", "bold")
@@ -114,11 +113,13 @@ def _print_winners(summary: dict[str, Any]) -> None:
         verdict = (
             "It ships." if summary["shipped"] == "ensemble" else "It did not clearly win on val, so one model ships."
         )
-        _line(
-            f"Held out, fusion changes {metric} by {gain['delta']:+.3f} ({gain['low']:+.3f} to {gain['high']:+.3f}). {verdict}"
-        )
+        _line(f"Held out, fusion changes {metric} by {gain['delta']:+.3f} ({_interval(gain)}). {verdict}")
     elif ensemble and len(ensemble["members"]) == 1:
         _line("No fusion beat the best trial.")
+
+
+def _interval(effect: dict[str, Any]) -> str:
+    return "" if effect["delta"] is None else f"{effect['low']:+.3f} to {effect['high']:+.3f}"
 
 
 def _name(trial: dict[str, Any]) -> str:

@@ -32,6 +32,7 @@ _TUNE = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # the store has the checkpoints, so Ctrl-C can act at once
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",  # and Tune's own state is never restored
     "TUNE_FUNCTION_THREAD_TIMEOUT_S": "60",
+    "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a banner even when told to be silent
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
 _WORKERS = {"RAY_CHDIR_TO_TRIAL_DIR": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1", **NO_TELEMETRY}

@@ -32,7 +32,7 @@ class ReadingHandle(Handle):
                 try:
                     weights = fetch()
                 except OSError as error:
-                    cause = f'Cannot fetch the initial weights "{name}": {error}. Check the connection, or train from scratch.'
+                    cause = f'Cannot fetch the initial weights "{name}". Check the connection. {error}'
                     raise InputError(cause) from error
                 write_tensors(store.root / stored, weights, {"name": name})
         return read_tensors(store.root / stored)[0]

@@ -4,6 +4,7 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -42,6 +43,7 @@ def untimed(work: Workspace, succeeded: list[Trial]) -> list[list[Trial]]:
 
 def measure_latencies(work: Workspace, device: Device, arms: list[list[Trial]]) -> None:
     """From decoded pixels to final boxes, one image at a time, with the trainer's own detector."""
+    device = replace(device, threads=1)  # comparable between machines, and threads that wait for each other add noise
     images = work.splits.val.images
     pixels = [read_image(images[index * len(images) // TIMED_IMAGES].path) for index in range(TIMED_IMAGES)]
     name = device_name(device.gpu is not False, device.threads)

@@ -27,6 +27,9 @@ class Watch(tune.Callback):
         self._finished: set[Training] = set()
         self._ticked_at = 0.0
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # Tune pickles its callbacks for a restore that we never use
+
     def on_trial_start(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
         self._running.add(self._training_of(trial))
 
