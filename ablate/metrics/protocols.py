@@ -131,13 +131,14 @@ def _voc(scene: Scene) -> Verdicts:
 
 
 def _wider(scene: Scene) -> Verdicts:
-    """The official tool adds 1 to every width and height. Invalid faces are simply in no subset."""
-    found, truth = (
-        replace(boxes, flat=boxes.flat.but(boxes=boxes.flat.boxes + np.array([0, 0, 1, 1], np.float32)))
-        for boxes in (scene.detections, scene.truth)
-    )
-    pairs = find_pairs(found, truth, np.zeros_like(scene.regions), 0.5)
-    return _best_truth_only(pairs, scene.order, truth.flat.extras["wider_subset"].T.astype(bool) & ~scene.regions)
+    """Invalid faces are simply in no subset."""
+    pairs = find_pairs(_inclusive(scene.detections), _inclusive(scene.truth), np.zeros_like(scene.regions), 0.5)
+    return _best_truth_only(pairs, scene.order, scene.truth.flat.extras["wider_subset"].T.astype(bool) & ~scene.regions)
+
+
+def _inclusive(boxes: DetectionSet) -> DetectionSet:
+    """The official tools of WIDER and FDDB count a box's last row and column of pixels as inside it."""
+    return replace(boxes, flat=boxes.flat.but(boxes=boxes.flat.boxes + np.array([0, 0, 1, 1], np.float32)))
 
 
 def _best_truth_only(pairs: Pairs, order: Array, counted: Array) -> Verdicts:
@@ -166,7 +167,7 @@ def _fddb(scene: Scene) -> Verdicts:
     """The sums are the matches whose overlap exceeds 0.5, and the overlap of all matches."""
     pairs = find_pairs(scene.detections, scene.truth, np.zeros_like(scene.regions), 0)
     pairs = pairs.where(~scene.regions[pairs.truths])
-    found, faces = (outlines(shapes, scene.data.sizes) for shapes in (scene.detections, scene.truth))
+    found, faces = (outlines(_inclusive(shapes), scene.data.sizes) for shapes in (scene.detections, scene.truth))
     overlaps = [polygon_iou(found[row], faces[face]) for row, face in zip(pairs.detections, pairs.truths, strict=True)]
     pairs = pairs.with_overlaps(np.array(overlaps, float))
     gains = assignment_gains(pairs, scene.order, len(faces), np.stack([pairs.overlaps > 0.5, pairs.overlaps]))

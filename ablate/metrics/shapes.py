@@ -39,7 +39,7 @@ def keypoint_pairs(detections: DetectionSet, truth: DetectionSet, least: float) 
 
 
 def outlines(shapes: DetectionSet, sizes: Array) -> list[Array]:
-    """Each row as a convex polygon: its `ellipse` if it has one, else its box. It is cut to an image of known size."""
+    """Each row as a convex polygon: its `ellipse` if it has one, else its box. It is cut to the image."""
     if "ellipse" in shapes.flat.extras:
         major, minor, angle, x, y = shapes.flat.extras["ellipse"].astype(float).T[..., None]
         step = 2 * np.pi / _CORNERS
@@ -49,8 +49,9 @@ def outlines(shapes: DetectionSet, sizes: Array) -> list[Array]:
         polygons = np.stack([points.real, points.imag], axis=-1).astype(np.float32)
     else:
         polygons = _corners(shapes.flat.boxes)
-    frames = _corners(np.hstack([np.zeros_like(sizes), sizes]).astype(np.float32))[shapes.image_of_row]
-    return [_cut(polygon, frame) if frame.any() else polygon for polygon, frame in zip(polygons, frames, strict=True)]
+    far = np.where(sizes > 0, sizes, polygons.max(initial=0) + 1)  # of an image of unknown size, two edges are known
+    frames = _corners(np.hstack([np.zeros_like(far), far]).astype(np.float32))[shapes.image_of_row]
+    return [_cut(polygon, frame) for polygon, frame in zip(polygons, frames, strict=True)]
 
 
 def polygon_iou(first: Array, second: Array) -> float:

@@ -184,7 +184,7 @@ def test_wider_has_1000_thresholds_and_inclusive_pixels():
 
 def test_fddb_scores_exact_ellipses_1_and_their_boxes_a_quarter_of_pi():
     ellipses = np.array([[30, 20, np.pi / 2, 50, 50], [30, 20, 0, 200, 200]])
-    boxes = [[30, 20, 70, 80], [170, 180, 230, 220]]
+    boxes = [[30, 20, 69, 79], [170, 180, 229, 219]]  # with their last pixels, they enclose the ellipses
     truth, names = labels_of(boxes, ellipse=ellipses), ["fddb_discrete", "fddb_continuous"]
     assert list(one_image(truth, boxes, ellipse=ellipses).summary(names).values()) == pytest.approx([1, 1], abs=1e-4)
     assert list(one_image(truth, boxes).summary(names).values()) == pytest.approx([1, np.pi / 4], abs=1e-3)
