@@ -7,6 +7,11 @@ import numpy as np
 from ..boxes.compiled import box_at, kernel, new_table, overlap, put, touching
 from ..boxes.detections import Array, DetectionSet
 from ..data.dataset import ALL_CLASSES
+from ..errors import InputError
+
+# Pairs take 16 bytes each. They are refused past both of these.
+PAIRS_PER_DETECTION = 64
+FEW_PAIRS = 1 << 23
 
 
 class Pairs(NamedTuple):
@@ -40,13 +45,18 @@ def find_pairs(detections: DetectionSet, truth: DetectionSet, regions: Array, le
     Overlap is IoU; for the truths that `regions` [truths] marks, it is the share of the detection that lies inside.
     """
     found, real = detections.flat, truth.flat
-    room = 2 * len(found) + 16
+    room, limit = 2 * len(found) + 16, max(PAIRS_PER_DETECTION * len(found), FEW_PAIRS)
     while True:
         pairs = Pairs(np.zeros(len(found) + 1, np.int64), np.empty(room, np.int64), np.empty(room))
         arrays = found.boxes, found.labels, detections.offsets, real.boxes, real.labels, truth.offsets
         if _find(*arrays, np.ascontiguousarray(regions), float(least), *new_table(truth.counts), *pairs):
             return Pairs(pairs.starts, pairs.truths[: pairs.starts[-1]], pairs.overlaps[: pairs.starts[-1]])
-        room *= 4
+        if room >= limit:
+            raise InputError(
+                f"More than {limit:,} pairs of a detection and a truth overlap, which no real scene gives. "
+                "Look for boxes that are repeated thousands of times."
+            )
+        room = min(4 * room, limit)
 
 
 def match_greedily(pairs: Pairs, turns: Array, thresholds: Array, counted: Array, regions: Array) -> Array:

@@ -92,6 +92,12 @@ def test_matches_survive_a_file(tmp_path):
     assert Matches.from_arrays(np.load(tmp_path / "matches.npz")).summary() == matches.summary()
 
 
+def test_a_box_repeated_thousands_of_times_on_both_sides_is_refused():
+    data = dataset_of([labels_of([[0, 0, 9, 9]] * 4000)])
+    with pytest.raises(InputError, match="repeated thousands of times"):
+        match(data, data.truth)
+
+
 def test_bad_input_is_named():
     data, detections = awkward_scene(0)
     with pytest.raises(InputError, match='Did you mean "ap50"'):

@@ -149,4 +149,4 @@ def test_fddb_is_near_the_official_tool(shared_data):
     folder = shared_data / "outputs/fddb"
     result = ablate.evaluate(folder / "ellipseList.txt", folder / "predict.txt")
     official = [np.loadtxt(folder / f"temp{name}ROC.txt")[0, 0] for name in ("Disc", "Cont")]
-    assert [result["fddb_discrete"], result["fddb_continuous"]] == pytest.approx(official, abs=0.003)
+    assert [result["fddb_discrete"], result["fddb_continuous"]] == pytest.approx(official, abs=0.001)
