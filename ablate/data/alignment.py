@@ -9,13 +9,12 @@ import numpy as np
 
 from ..boxes.detections import Array, DetectionSet
 from ..errors import InputError, suggest
-from .classes import relabel
 from .dataset import Category, Dataset, Image, Problem
 from .detection_readers import DetectionFile
 from .merging import unite_classes
 from .placing import NOMINAL_SIZE
 from .readers.faces import FACE
-from .readers.labels import counted, some
+from .readers.labels import counted, relabel, some
 from .readers.mot import PERSON
 from .readers.tree import NameIndex, split_of_folder
 

@@ -7,16 +7,11 @@ from difflib import SequenceMatcher
 
 import numpy as np
 
-from ..boxes.detections import Array, Detections
+from ..boxes.detections import Array
 from .dataset import ALL_CLASSES, Category, Dataset, Problem
-from .readers.labels import Labels, classes_named, counted
+from .readers.labels import Labels, classes_named, counted, relabel
 
 COMMON = 5  # images that a class needs before a lone name counts as its misspelling
-
-
-def relabel(rows: Detections, table: Sequence[int] | Array) -> Detections:
-    """`table[label]` for each row. Regions that hold for all classes stay so."""
-    return rows.but(labels=np.append(np.asarray(table, np.int32), ALL_CLASSES)[rows.labels])
 
 
 def settle_typos(parts: Sequence[Labels], meant: Collection[str]) -> None:

@@ -17,7 +17,7 @@ from .readers import coco
 from .readers.box_csv import read_box_csv
 from .readers.faces import BLOCK_START, ellipse_boxes, read_blocks
 from .readers.labels import Labels, corners, counted, in_shares, join_rows
-from .readers.mot import frame_name, mot_columns, mot_rows
+from .readers.mot import frame_name, mot_rows
 from .readers.text import NumberRows, contains, decode_json, read_bytes, read_numbers, refuse_rows
 from .readers.tree import walk
 from .readers.yolo import centred_boxes
@@ -191,7 +191,7 @@ def _join(format: str, parts: Sequence[Labels]) -> Labels:
 
 def _mot(rows: NumberRows, sequence: str) -> Labels:
     frames, tracks, boxes = mot_rows(rows)
-    table = mot_columns(rows)
+    table = rows.table(6)
     scored = table.shape[1] > 6 and not (table[:, 6] == -1).all()
     numbers, owners = np.unique(frames, return_inverse=True)
     images = [Image(frame_name(sequence, frame), "", 0, 0, id=frame) for frame in numbers.tolist()]

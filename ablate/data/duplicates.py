@@ -23,11 +23,13 @@ def near_duplicate_pairs(thumbnails: Sequence[bytes]) -> Array:
     for band in bands:
         keys = signs[:, band] @ (1 << np.arange(BAND_BITS))
         order = np.lexsort((features[:, band[0]], keys))
-        keys, ordered = keys[order], features[order]
+        keys = keys[order]
         for step in range(1, NEIGHBOURS + 1):
-            alike = np.einsum("ij,ij->i", ordered[:-step], ordered[step:]) >= MIN_CORRELATION
-            first = np.flatnonzero(alike & (keys[:-step] == keys[step:]))
-            found.append(np.sort(np.stack([order[first], order[first + step]], axis=1)))
+            starts = np.flatnonzero(keys[:-step] == keys[step:])
+            if not len(starts):
+                break
+            pairs = np.sort(np.stack([order[starts], order[starts + step]], axis=1))
+            found.append(pairs[np.einsum("ij,ij->i", *features[pairs.T]) >= MIN_CORRELATION])
     return np.unique(np.concatenate(found), axis=0)
 
 

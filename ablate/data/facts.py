@@ -70,7 +70,11 @@ def _inspect_files(paths: Sequence[str]) -> list[Facts]:
         batches = [new[start : start + BATCH] for start in range(0, len(new), BATCH)]
         settled = time.time_ns() - SETTLED_NS
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool, warnings.catch_warnings(action="ignore"):
-            for batch in track(batches, "Reading images", console=Console(stderr=True), disable=len(batches) < 3):
+            console = Console(stderr=True)
+            quiet = len(batches) < 3 or not console.is_terminal
+            if len(batches) >= 3 and quiet:
+                console.print(f"Reading {len(new):,} images")
+            for batch in track(batches, "Reading images", console=console, transient=True, disable=quiet):
                 known.update(zip(batch, pool.map(_inspect, batch), strict=True))
                 rows = [
                     (os.fsencode(path), str(stamps[path]), *known[path]) for path in batch if stamps[path][2] < settled

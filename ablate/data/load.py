@@ -37,6 +37,8 @@ def load_dataset(data: str | Path | Sequence[Source], *, recorded: Mapping[str, 
             parts = [_load_source(source, number, thumbnails) for number, source in enumerate(sources, 1)]
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}.") from error
+    known = {category.name for part in parts for category in part.classes}
+    parts = [_narrow(part, source, known) for part, source in zip(parts, sources, strict=True)]
     dataset = merge(parts, [part.images[0].camera or f"source{number}" for number, part in enumerate(parts, 1)])
     dataset = _mark_labelled(dataset, sources, [len(part) for part in parts])
     images, alike = assign_groups(dataset.images, thumbnails)
@@ -79,10 +81,16 @@ def _load_source(source: Source, number: int, thumbnails: dict[str, bytes]) -> D
     dataset = replace(
         dataset, images=_place_images(dataset, source, number, tree), problems=dataset.problems + unlisted
     )
+    return dataset
+
+
+def _narrow(dataset: Dataset, source: Source, known: set[str]) -> Dataset:
+    """Keeps to the source's `classes` and `role`. `known` has the class names of all sources."""
+    for name in source.classes or ():
+        if name not in known:
+            raise InputError(f'{source.path}: `classes` lists "{name}", which the data lacks. {suggest(name, known)}')
     if source.classes is not None:
-        if source.role == "heads":
-            _require_known(source, [category.name for category in dataset.classes])
-        dataset = keep_classes(dataset, source.classes, str(path))
+        dataset = keep_classes(dataset, source.classes, str(source.path))
     return _as_heads(dataset) if source.role == "heads" else dataset
 
 
@@ -159,13 +167,5 @@ def _mark_labelled(dataset: Dataset, sources: Sequence[Source], counts: Sequence
     names = [category.name for category in dataset.classes]
     for source, end, count in zip(sources, np.cumsum(counts), counts, strict=True):
         if source.classes is not None and source.role == "objects":
-            _require_known(source, names)
             dataset.labelled[end - count : end, np.isin(names, source.classes)] = True
     return dataset
-
-
-def _require_known(source: Source, names: Sequence[str]) -> None:
-    for name in source.classes or ():
-        if name not in names:
-            hint = suggest(name, names) if names else "`ablate data` lists the classes."
-            raise InputError(f'{source.path}: `classes` lists "{name}", which the data does not have. {hint}')

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from ..boxes.detections import Detections, DetectionSet
-from .classes import class_table, relabel
+from .classes import class_table
 from .dataset import Category, Dataset, Image
-from .readers.labels import join_rows
+from .readers.labels import join_rows, relabel
 
 
 def unite_classes(lists: Sequence[Sequence[Category]]) -> tuple[Category, ...]:

@@ -20,7 +20,7 @@ from .dataset import Category, Image
 from .pixels import IMAGE_SUFFIXES
 from .readers.table import FORMULA
 
-YOLO_MARK = ".ablate"  # in a folder that was written here, and so may be replaced
+YOLO_MARK = ".ablate"  # lists the files that were written into a folder; only those may be replaced
 _FORMATS = ".json for COCO, .csv, .txt for MOT, or a folder with no extension for YOLO"
 
 
@@ -28,7 +28,8 @@ def check_output(path: str | Path) -> None:
     """Refuses a path that `write_detections` would refuse, so that a command can do so before its work."""
     path = Path(path)
     if path.is_dir():
-        if any(path.iterdir()) and not (path / YOLO_MARK).exists():
+        ours = (path / YOLO_MARK).read_bytes().split(b"\0") if (path / YOLO_MARK).is_file() else []
+        if not _files_in(path) <= set(ours):
             raise InputError(f"{path}: the folder holds other files, perhaps labels. Give a new or empty one.")
     elif path.suffix.lower() not in _WRITERS and (path.suffix or path.exists()):
         raise InputError(f"{path}: cannot tell the format from the name. Use {_FORMATS}.")
@@ -158,7 +159,6 @@ def _mot(images: Sequence[Image], classes: Sequence[Category], detections: Detec
 
 def _write_yolo(folder: Path, images: Sequence[Image], classes: Sequence[Category], detections: DetectionSet) -> None:
     folder.mkdir()
-    (folder / YOLO_MARK).touch()
     # A class's number is its line in classes.txt. Classes that have only numbers keep them.
     numbers = np.array([category.id for category in classes])
     if any(category.name != str(category.id) for category in classes):
@@ -171,6 +171,12 @@ def _write_yolo(folder: Path, images: Sequence[Image], classes: Sequence[Categor
             raise InputError(f"YOLO text cannot tell {image.name} from another of that stem. Write .json or .csv.")
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(_yolo_rows(image, found.but(labels=numbers[found.labels])), encoding="utf-8")
+
+    (folder / YOLO_MARK).write_bytes(b"\0".join(sorted(_files_in(folder))))
+
+
+def _files_in(folder: Path) -> set[bytes]:
+    return {bytes(file.relative_to(folder)) for file in folder.rglob("*") if not file.is_dir()} - {YOLO_MARK.encode()}
 
 
 def _yolo_rows(image: Image, found: Detections) -> str:

@@ -122,7 +122,7 @@ def _roles(header: list[str]) -> dict[str, int]:
 
 def _guess_roles(table: Table) -> dict[str, int]:
     samples = [[cell for cell in column[:SAMPLE].to_pylist() if cell] for column in table.columns]
-    numeric = [sum(map(is_number, cells)) > len(cells) / 2 for cells in samples]
+    numeric = [sum(map(is_number, cells)) >= len(cells) / 2 for cells in samples]
     fractional = [
         number and any(is_number(cell) and not float(cell.replace(",", ".")).is_integer() for cell in cells)
         for number, cells in zip(numeric, samples, strict=True)

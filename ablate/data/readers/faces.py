@@ -1,6 +1,7 @@
 """WIDER FACE and FDDB. Both list an image's name, then a count, then that many rows of numbers."""
 
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from ...boxes.detections import Array, Detections
 from ...errors import InputError
 from ..dataset import Category, Image
 from .labels import Labels, corners
-from .text import filled_lines, is_number, parse_numbers, refuse_rows
+from .text import is_number, parse_rows, read_text
 from .tree import Tree, clean_name, name_parts, with_suffix
 
 FACE = (Category(1, "face"),)
@@ -28,33 +29,28 @@ class Blocks:
 
 
 def read_blocks(path: Path) -> Blocks:
-    lines = filled_lines(path)
-    at = next((index for index, (_, text) in enumerate(lines[1:]) if text.isdecimal()), 0)
-    names: dict[str, int] = {}
-    rows, owners, row_lines = [], [], []
-    while at < len(lines):
-        line, name = lines[at]
-        count = lines[at + 1][1] if at + 1 < len(lines) else ""
-        if _is_row(name) or not count.isdecimal() or len(count) > 9:
-            raise InputError(
-                f"{path}:{line}: expected an image's name, then its number of boxes. Check the count above."
-            )
-        if names.setdefault(clean_name(name), line) != line:
-            raise InputError(f"{path}:{line}: the image {name} is listed twice. Keep one of the two.")
-        block = lines[at + 2 : at + 2 + int(count)]
-        if len(block) < int(count):
-            raise InputError(f"{path}:{line}: {name} should have {count} boxes, but the file ends. Is it cut short?")
-        for row_line, text in block:
-            rows.append(parse_numbers(text.split(), path, row_line))
-            owners.append(len(names) - 1)
-            row_lines.append(row_line)
-        at += 2 + len(block)
-        if not block and at < len(lines) and _is_row(lines[at][1]) and set(lines[at][1]) <= set("0., \t"):
+    texts = list(map(str.strip, read_text(path).split("\n")))
+    lines = np.flatnonzero(list(map(bool, texts))) + 1
+    texts = list(filter(None, texts))
+    at = next((index for index, text in enumerate(texts[1:]) if text.isdecimal()), 0)
+    names: dict[str, int] = {}  # each one's number of boxes
+    is_box = np.zeros(len(texts), bool)
+    while at < len(texts):
+        place, name = f"{path}:{lines[at]}", clean_name(texts[at])
+        stated = texts[at + 1] if at + 1 < len(texts) else ""
+        if _is_row(name) or not stated.isdecimal() or len(stated) > 9:
+            raise InputError(f"{place}: expected an image's name, then its number of boxes. Check the count above.")
+        if name in names:
+            raise InputError(f"{place}: the image {name} is listed twice. Keep one of the two.")
+        names[name] = count = int(stated)
+        at += 2 + count
+        if at > len(texts):
+            raise InputError(f"{place}: {name} should have {count} boxes, but the file ends. Is it cut short?")
+        is_box[at - count : at] = True
+        if not count and at < len(texts) and _is_row(texts[at]) and set(texts[at]) <= set("0., \t"):
             at += 1  # WIDER follows a count of 0 with a row of zeros
-    widths, line_numbers = np.array([len(row) for row in rows], np.int64), np.array(row_lines, np.int64)
-    width = int(np.bincount(widths).argmax()) if rows else 4
-    refuse_rows(widths != width, path, line_numbers, f"the other rows hold {width} numbers, and this one does not.")
-    return Blocks(list(names), np.array(owners, np.int64), line_numbers, np.array(rows, np.float64).reshape(-1, width))
+    values = parse_rows(list(compress(texts, is_box.tolist())), path, lines[is_box]).table(4)
+    return Blocks(list(names), np.repeat(np.arange(len(names)), list(names.values())), lines[is_box], values)
 
 
 def _is_row(text: str) -> bool:

@@ -30,9 +30,15 @@ def read_labels(path: Path, tree: Tree, source: Source) -> list[Labels]:
     def having(suffixes: str, *patterns: bytes) -> list[Path]:
         if given:
             return [path] if path.suffix.lower() in suffixes.split() else []
-        return [file for file in tree.files(*suffixes.split()) if all(contains(file, one) for one in patterns)]
+        # Given a folder of labels, the tree is its parent, which may hold other labels too.
+        files = [file for file in tree.files(*suffixes.split()) if tree.root == path or file.is_relative_to(path)]
+        return [file for file in files if all(contains(file, one) for one in patterns)]
 
-    if configs := having(".yaml .yml", rb"(?m)^\W*(names|kpt_shape|nc)\s*:"):
+    config = rb"(?m)^\W*(names|kpt_shape|nc)\s*:"
+    configs = having(".yaml .yml", config)
+    if not given and path.name.lower() == "labels" and having(".txt"):
+        configs = [file for file in tree.files(".yaml", ".yml") if contains(file, config)]
+    if configs:
         return [read_yolo(_one_config(configs, tree), tree, source.missing_labels)]
     if files := having(".odgt"):
         return _each(read_odgt, files, files, tree)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...boxes.detections import Array, Detections
-from ..dataset import Category, Image, Problem
+from ..dataset import ALL_CLASSES, Category, Image, Problem
 
 CLIP = "clip "  # starts the group of a video's frames, which are listed in the order of time
 
@@ -63,6 +63,11 @@ def classes_named(names: Iterable[str]) -> tuple[Category, ...]:
 def labels_of(names: Iterable[str], classes: Sequence[Category]) -> Array:
     index = {category.name: label for label, category in enumerate(classes)}
     return np.array([index[name] for name in names], np.int32)
+
+
+def relabel(rows: Detections, table: Sequence[int] | Array) -> Detections:
+    """`table[label]` for each row. Regions that hold for all classes stay so."""
+    return rows.but(labels=np.append(np.asarray(table, np.int32), ALL_CLASSES)[rows.labels])
 
 
 def counted(count: int, noun: str) -> str:

@@ -33,18 +33,11 @@ def mot_rows(rows: NumberRows) -> tuple[Array, Array, Array]:
     return start[:, 0].astype(np.int64), start[:, 1].astype(np.int64), corners(start[:, 2:]) - 1  # pixels count from 1
 
 
-def mot_columns(rows: NumberRows) -> Array:
-    """[N, columns]. A row that is shorter or longer than the others has lost or gained a separator."""
-    width = int(np.bincount(rows.widths).argmax()) if len(rows.widths) else 6
-    rows.require(rows.widths == width, f"the other rows hold {width} numbers, and this one does not.")
-    return rows.columns(width)
-
-
 def read_mot(path: Path, tree: Tree) -> Labels:
     folder = path.parent.parent if path.parent.name.lower() == "gt" else path.parent
     rows = read_numbers(path)
     frames, tracks, boxes = mot_rows(rows)
-    table = mot_columns(rows)
+    table = rows.table(6)
     name, length, size, frame_folder = _sequence_info(folder)
     if length:
         rows.require(

@@ -1,12 +1,15 @@
 """Turning label files into text, numbers and JSON records, with errors that name the line."""
 
 import codecs
+import math
 import mmap
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -73,12 +76,27 @@ def is_number(text: str) -> bool:
     return True
 
 
-def parse_numbers(words: list[str], path: Path, line: int | None) -> list[float]:
+def parse_numbers(words: Sequence[str], path: Path, line: int | None) -> list[float]:
     for word in words:
-        if not is_number(word) or not np.isfinite(float(word.replace(",", "."))):
-            place = f"{path}:{line}" if line else path
-            raise InputError(f'{place}: "{word[:40]}" is not a number. Correct it, or remove that box.')
+        if not is_number(word) or not math.isfinite(float(word.replace(",", "."))):
+            raise InputError(f'{path}:{line}: "{word[:40]}" is not a number. Correct it, or remove that box.')
     return [float(word.replace(",", ".")) for word in words]
+
+
+def parse_rows(rows: Sequence[str], path: Path, lines: Array) -> "NumberRows":
+    """`rows` are not blank, and hold numbers with spaces between."""
+    with suppress(ValueError):  # rows of one length, with decimal points, are parsed several times faster
+        table = np.loadtxt(rows, ndmin=2, comments=None) if rows else np.empty((0, 0))
+        if np.isfinite(table).all() and len(table) == len(rows):
+            return NumberRows(path, table.ravel(), np.full(len(rows), table.shape[1]), lines)
+    words = [row.split() for row in rows]
+    widths = np.fromiter(map(len, words), np.int64, len(words))
+    with suppress(ValueError):
+        values = np.fromiter(map(float, chain.from_iterable(words)), np.float64, widths.sum())
+        if np.isfinite(values).all():
+            return NumberRows(path, values, widths, lines)
+    checked = [parse_numbers(row, path, line) for row, line in zip(words, lines, strict=True)]
+    return NumberRows(path, np.concatenate(checked), widths, lines)
 
 
 @dataclass(frozen=True)
@@ -92,7 +110,15 @@ class NumberRows:
 
     def columns(self, count: int) -> Array:
         """[rows, count] the start of each row."""
+        if len(self.widths) and self.widths.min() == self.widths.max():
+            return self.values.reshape(len(self.widths), -1)[:, :count]
         return self.values[(np.cumsum(self.widths) - self.widths)[:, None] + np.arange(count)]
+
+    def table(self, usual: int) -> Array:
+        """[rows, columns]. A row unlike the others has lost or gained a separator. No rows have `usual` columns."""
+        width = int(np.bincount(self.widths).argmax()) if len(self.widths) else usual
+        self.require(self.widths == width, f"the other rows hold {width} numbers, and this one does not.")
+        return self.values.reshape(-1, width)
 
     def each(self) -> list[Array]:
         return np.split(self.values, np.cumsum(self.widths)[:-1]) if len(self.widths) else []
@@ -116,20 +142,12 @@ def read_numbers(path: Path) -> NumberRows:
     if "," in text:  # a comma is the decimal mark only where something else separates the numbers
         last_row = text.rstrip(", \t\n;").rpartition("\n")[2]
         text = text.replace(",", "." if _NUMBERS_WITHOUT_A_COMMA.search(last_row) else " ")
-    rows = [line.split() for line in text.translate(_SEPARATORS).split("\n")]
+    rows = text.translate(_SEPARATORS).split("\n")
     if "#" in text:
-        rows = [[] if row and row[0].startswith("#") else row for row in rows]
-    first = next((index for index, row in enumerate(rows) if _looks_like_data(row)), 0)
-    rows[:first] = [[]] * first
-    widths = np.fromiter(map(len, rows), np.int64, len(rows))
-    values: Any = None
-    try:
-        values = np.fromiter(map(float, chain.from_iterable(rows)), np.float64, widths.sum())
-    finally:
-        if values is None or not np.isfinite(values).all():
-            for line, row in enumerate(rows, 1):
-                parse_numbers(row, path, line)
-    return NumberRows(path, values, widths[widths > 0], np.flatnonzero(widths) + 1)
+        rows = ["" if row.lstrip().startswith("#") else row for row in rows]
+    first = next((index for index, row in enumerate(rows) if _looks_like_data(row.split())), 0)
+    filled = list(map(bool, map(str.strip, rows[first:])))
+    return parse_rows(list(compress(rows[first:], filled)), path, np.flatnonzero(filled) + first + 1)
 
 
 def _looks_like_data(row: list[str]) -> bool:

@@ -94,6 +94,8 @@ class Tree:
         return [self.root / name for name in self.names if suffix_of(name) in suffixes]
 
     def relative(self, path: Path | str) -> str:
+        if (text := str(path)).startswith(prefix := f"{self.root}{os.sep}"):  # many times faster than relpath
+            return text.removeprefix(prefix).replace(os.sep, "/")
         return os.path.relpath(path, self.root).replace(os.sep, "/")
 
     def split_of_file(self, path: Path) -> str:

@@ -1,49 +1,45 @@
 """Pascal VOC: one XML file per image, and optional lists of each split in ImageSets/Main."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
-from xml.parsers import expat
+from xml.etree import ElementTree
 
 import numpy as np
 
-from ...boxes.detections import Detections
+from ...boxes.detections import Array, Detections
 from ...errors import InputError
 from ..dataset import Image, Problem
 from .labels import Labels, classes_named, counted, labels_of
-from .text import filled_lines, is_number, parse_numbers, read_bytes
+from .text import filled_lines, is_number, parse_numbers, read_bytes, refuse_rows
 from .tree import Tree, clean_name, name_parts, split_of_folder
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
-
-
-@dataclass
-class _Record:
-    """The text of an element's descendants, by their path below it."""
-
-    line: int
-    fields: dict[tuple[str, ...], str] = field(default_factory=dict)
+_OBJECT = re.compile(rb"<object(?=[\s>/])")
+_COMMENT = re.compile(rb"<!--.*?-->", re.DOTALL)
+_NO_BOX = ElementTree.Element("bndbox")
 
 
 def read_voc(files: Sequence[Path], tree: Tree) -> Labels:
-    names, sizes, counts, class_names, lines, difficult, boxes = [], [], [], [], [], [], []
+    names, sizes, lines, boxes, codes = [], [], [], [], []
+    met: dict[str, int] = {}  # class names, numbered as they are met
+    difficult: list[bool] = []
     for file in files:
-        header, objects = _parse(file)
+        root, objects, own_lines = _parse(file)
         # People rename files, and the name inside goes stale: the XML file's own name comes first.
-        stated = clean_name(header.fields.get(("filename",), ""))
+        stated = clean_name(root.findtext("filename", ""))
         own = not stated or (tree.images.matches(file.stem)[0] and name_parts(stated)[-1:] != name_parts(file.stem))
         names.append(file.stem if own else stated)
-        sizes.append(_size(header))
-        counts.append(len(objects))
-        for one in objects:
-            if not one.fields.get(("name",)) or any(("bndbox", corner) not in one.fields for corner in CORNERS):
-                raise InputError(
-                    f"{file}:{one.line}: an object needs a <name>, and a <bndbox> with {', '.join(CORNERS)}."
-                )
-            class_names.append(one.fields["name",])
-            lines.append(one.line)
-            difficult.append(one.fields.get(("difficult",), "").lower() in ("1", "true"))
-        boxes.append(_boxes(objects, file))
+        sizes.append(_size(root))
+        kinds = [one.findtext("name", "").strip() for one in objects]
+        refuse_rows(
+            np.array([not kind for kind in kinds]), file, own_lines, "an object needs a <name>. Give its class."
+        )
+        codes += [met.setdefault(kind, len(met)) for kind in kinds]
+        difficult += [one.findtext("difficult", "").strip() in ("1", "true", "True") for one in objects]
+        boxes.append(_boxes(objects, file, own_lines))
+        lines.append(own_lines)
 
     paths = tree.locate(names, files)
     splits = _listed_splits(tree)
@@ -59,67 +55,61 @@ def read_voc(files: Sequence[Path], tree: Tree) -> Labels:
     if splits and (unlisted := sum(not image.split for image in images)):
         message = f"No list names {counted(unlisted, 'labelled image')}. They are divided between train and val."
         problems.append(Problem("unlisted_images", str(tree.root), message))
-    classes = classes_named(class_names)
+    classes = classes_named(met)
     hard = np.array(difficult, bool)
-    extras = {"ignore": hard, "difficult": hard}
     return Labels(
         format="voc",
         classes=classes,
         images=images,
         files=files,
-        rows=Detections(np.concatenate(boxes), None, labels_of(class_names, classes), extras),
-        owners=np.repeat(np.arange(len(files)), counts),
-        lines=np.array(lines, np.int64),
+        rows=Detections(
+            np.concatenate(boxes), None, labels_of(met, classes)[codes], {"ignore": hard, "difficult": hard}
+        ),
+        owners=np.repeat(np.arange(len(files)), [len(own) for own in lines]),
+        lines=np.concatenate(lines),
         classes_declared=False,
         problems=problems,
     )
 
 
-def _boxes(objects: Sequence[_Record], file: Path) -> np.ndarray:
-    rows = [parse_numbers([one.fields["bndbox", corner] for corner in CORNERS], file, one.line) for one in objects]
-    boxes = np.array(rows, np.float64).reshape(-1, 4)
+def _boxes(objects: Sequence[ElementTree.Element], file: Path, lines: Array) -> Array:
+    """Only an object's own box counts: its parts have boxes too."""
+    elements = [next(iter(one.findall("bndbox")), _NO_BOX) for one in objects]
+    texts = [element.findtext(corner, "") for element in elements for corner in CORNERS]
+    try:
+        boxes = np.fromiter(map(float, texts), np.float64, len(texts)).reshape(-1, 4)
+    except ValueError:
+        boxes = np.full((len(objects), 4), np.nan)
+    for row in np.flatnonzero(~np.isfinite(boxes).all(axis=1)):
+        if not all(own := texts[4 * row : 4 * row + 4]):
+            raise InputError(f"{file}:{lines[row]}: an object needs a <bndbox> with {', '.join(CORNERS)}.")
+        boxes[row] = parse_numbers(own, file, lines[row])
     # Pixels count from 1 and both ends are inside. Many tools write 0 at the edge all the same.
     boxes[:, :2] -= (boxes[:, :2] >= 1) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1, keepdims=True)
-    return boxes
+    return boxes.astype(np.float32)
 
 
-def _size(header: _Record) -> tuple[int, int]:
-    stated = [header.fields.get(("size", side), "") for side in ("width", "height")]
+def _size(root: ElementTree.Element) -> tuple[int, int]:
+    stated = [root.findtext(f"size/{side}", "") for side in ("width", "height")]
     width, height = (float(side.replace(",", ".")) if is_number(side) else 0 for side in stated)
     return (round(width), round(height)) if 1 <= width < 2**31 and 1 <= height < 2**31 else (0, 0)
 
 
-def _parse(file: Path) -> tuple[_Record, list[_Record]]:
-    """Expat itself, because ElementTree forgets line numbers."""
-    header, objects = _Record(1), list[_Record]()
-    tags: list[str] = []
-    texts: list[str] = []
-    parser = expat.ParserCreate()
-
-    def start(tag: str, _attributes: object) -> None:
-        if not tags and tag != "annotation":
-            raise InputError(f"{file}: Pascal VOC starts with <annotation>, not <{tag}>. Export as VOC or COCO.")
-        tags.append(tag)
-        texts.clear()
-        if tag == "object" and len(tags) == 2:
-            objects.append(_Record(parser.CurrentLineNumber))
-
-    def end(_tag: str) -> None:
-        if 1 < len(tags) < 5:
-            record, below = (objects[-1], tags[2:]) if tags[1] == "object" else (header, tags[1:])
-            record.fields[tuple(below)] = "".join(texts).strip()
-        tags.pop()
-        texts.clear()
-
-    parser.StartElementHandler, parser.EndElementHandler, parser.CharacterDataHandler = start, end, texts.append
+def _parse(file: Path) -> tuple[ElementTree.Element, list[ElementTree.Element], Array]:
+    """The document, its objects, and the line of each."""
+    content = read_bytes(file)
     try:
-        parser.Parse(read_bytes(file).lstrip(b" \t"), True)
-    except InputError:
-        raise
-    except (expat.ExpatError, LookupError, ValueError) as error:
-        line = parser.CurrentLineNumber
+        root = ElementTree.fromstring(content.lstrip())
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
+        line = getattr(error, "position", [1])[0]
         raise InputError(f"{file}:{line}: not valid XML: {error}. Correct it, and save it as UTF-8.") from error
-    return header, objects
+    if root.tag != "annotation":
+        raise InputError(f"{file}: Pascal VOC starts with <annotation>, not <{root.tag}>. Export as VOC or COCO.")
+    objects = list(root.iter("object"))
+    # ElementTree forgets lines, so they are counted in the text.
+    pieces = _OBJECT.split(_COMMENT.sub(lambda comment: b"\n" * comment[0].count(b"\n"), content))[:-1]
+    lines = np.fromiter(accumulate(piece.count(b"\n") for piece in pieces), np.int64) + 1
+    return root, objects, lines if len(lines) == len(objects) else np.ones(len(objects), np.int64)
 
 
 def _listed_splits(tree: Tree) -> dict[str, str]:

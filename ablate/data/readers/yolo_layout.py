@@ -93,7 +93,7 @@ def _read_config(file: Path) -> Config:
         if isinstance(content, dict):
             content = {key: value for key, value in content.items() if value not in ("", "null", "~")}
         return msgspec.convert(content, Config, strict=False)
-    except (yaml.YAMLError, msgspec.ValidationError) as error:
+    except (yaml.YAMLError, msgspec.ValidationError, UnicodeError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{file}:{mark.line + 1}" if mark else file
         cause = getattr(error, "problem", error)
@@ -105,8 +105,10 @@ def _resolve(entry: str, folder: Path, base: str | None) -> Path | None:
     parts = clean_name(entry).split("/")
     endings = ["/".join(parts[start:]) for start in range(len(parts)) if parts[start] not in ("", "..")]
     stated = [folder / clean_name(base or "") / clean_name(entry), folder / clean_name(entry)]
+    # valid/images must not be taken for a plain images folder that holds every split.
+    split = split_of_folder("/".join([*parts[-2:], ""]))
+    inside = [folder / ending for ending in endings if not split or split_of_folder(f"{ending}/") == split]
     # Roboflow writes ../train/images for a folder that lies beside the file.
-    inside = [folder / ending for ending in endings if "/" in ending or len(endings) == 1 or ending != "images"]
     candidates = inside[:1] + stated + inside if parts[0] == ".." else stated + inside
     return next((Path(os.path.normpath(path)) for path in candidates if os.path.exists(path)), None)  # noqa: PTH110
 
