@@ -13,6 +13,7 @@ MAX_ROUNDS = 20
 HALF_MASS_RADIUS = 1.1774  # in standard deviations: the ellipse that holds half of a 2D Gaussian
 CELLS_PER_CORE = 8  # the side of a median core, in cells of the map
 MAX_MAP_SIDE = 2048
+LEAST_SIDE = 0.01  # pixels; a thinner box's variance would be lost in rounding
 MAX_SEEDS = 2048  # the strongest candidates of a group, which start its clusters: that step is quadratic
 
 
@@ -26,16 +27,17 @@ def reduce_mixture(means: Array, variances: Array, weights: Array, cluster: Arra
 
     Each round yields the clusters' means and variances [K, 2], each Gaussian's nearest cluster, and its KL from it.
     """
+    moments = np.hstack([means, variances + means**2])  # [N, 4]: both steps are linear in these
     for _ in range(MAX_ROUNDS):
         cluster = np.unique(cluster, return_inverse=True)[1]
-        shares = (cluster == np.arange(cluster.max() + 1)[:, None]) * weights  # [K, N]
-        shares /= shares.sum(axis=1, keepdims=True)
-        centres = shares @ means
-        squares = variances + (means - centres[:, None]) ** 2  # [K, N, 2]
-        spreads = np.einsum("kn,kna->ka", shares, squares)
-        divergence = (np.log(spreads[:, None] / variances) + squares / spreads[:, None] - 1).sum(axis=2) / 2
-        nearest = divergence.argmin(axis=0)
-        yield centres, spreads, nearest, divergence.min(axis=0)
+        pooled = np.column_stack([np.bincount(cluster, weights * column) for column in moments.T])
+        centres, squares = np.hsplit(pooled / np.bincount(cluster, weights)[:, None], 2)
+        spreads = squares - centres**2
+        costs = moments @ np.hstack([-2 * centres / spreads, 1 / spreads]).T  # [N, K]
+        costs += (np.log(spreads) + centres**2 / spreads).sum(axis=1)
+        nearest = costs.argmin(axis=1)
+        divergence = (costs[np.arange(len(costs)), nearest] - np.log(variances).sum(axis=1)) / 2 - 1
+        yield centres, spreads, nearest, divergence
         if np.array_equal(nearest, cluster):
             return
         cluster = nearest
@@ -43,7 +45,7 @@ def reduce_mixture(means: Array, variances: Array, weights: Array, cluster: Arra
 
 def _representatives(image: Detections) -> Detections:
     image = image[best_first(image.scores)]
-    image = image[np.all(image.boxes[:, 2:] > image.boxes[:, :2], axis=1)]
+    image = image[np.all(image.boxes[:, 2:] - image.boxes[:, :2] > LEAST_SIDE, axis=1)]
     boxes, weights = image.boxes.astype(np.float64), np.maximum(image.scores, 1e-9, dtype=np.float64)
     means, deviations = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]) / 4
     chosen: list[int] = []
@@ -78,17 +80,16 @@ def _pick(means: Array, deviations: Array, weights: Array, objects: int) -> list
 
     if objects == 1 or len(means) == 1:
         return [0]
+    means = means - means[0]  # small numbers keep the variances exact
     seeds = means[:MAX_SEEDS]
     start = fcluster(linkage(seeds, "average"), objects, "maxclust")  # the nearest centres merge first
     rest = [start[np.square(seeds - mean).sum(axis=1).argmin()] for mean in means[MAX_SEEDS:]]
     *_, (centres, spreads, cluster, _) = reduce_mixture(means, deviations**2, weights, np.r_[start, rest])
-    radii = HALF_MASS_RADIUS * np.sqrt(spreads)
-    numbers, best_rows = np.unique(cluster, return_index=True)
-    kept: list[int] = []
-    rows = []
-    for row, number in sorted(zip(best_rows, numbers, strict=True)):
-        gaps = (centres[kept] - centres[number]) / (radii[kept] + radii[number])
-        if np.all(np.square(gaps).sum(axis=1) >= 1):  # its ellipse meets none of a stronger cluster
-            kept.append(number)
-            rows.append(row)
-    return rows
+    best_rows = np.sort(np.unique(cluster, return_index=True)[1])
+    centres, radii = centres[cluster[best_rows]], HALF_MASS_RADIUS * np.sqrt(spreads[cluster[best_rows]])
+    meet = np.square((centres[:, None] - centres) / (radii[:, None] + radii)).sum(axis=2) < 1
+    kept = np.ones(len(best_rows), bool)
+    for strong in range(len(kept)):
+        if kept[strong]:
+            kept[strong + 1 :] &= ~meet[strong, strong + 1 :]
+    return best_rows[kept].tolist()

@@ -79,7 +79,7 @@ def _fault(sets: Sequence[DetectionSet]) -> str:
         outside = scores[~((scores >= 0) & (scores <= 1))]
         if len(outside):
             return f"Output {number} has the score {outside[0]:g}. Fusion averages scores: scale them to 0-1 first."
-    number = [np.isfinite(member.flat.boxes).all() for member in sets].index(False) + 1
+    number = [bool(np.isfinite(member.flat.boxes).all()) for member in sets].index(False) + 1
     return f"Output {number} has a box whose corners are not finite numbers. Remove it."
 
 

@@ -13,6 +13,7 @@ from .detections import Array, Detections
 from .overlap import iou_matrix
 
 EDGE_SHARE = 0.15  # a cut box may stop short of the edge by this share of its length: detectors are not exact
+PARTNER_SHARE = 0.5  # of a piece's score, that its partner needs: weak candidates lie everywhere
 AGREEMENT = 0.5  # the IoU, inside the strip, above which two pieces are one object
 
 
@@ -46,6 +47,9 @@ class _Side:
         at_start, at_stop = low <= start + margin, high >= stop - margin
         self.cut = at_stop if is_before else at_start
         self.spanning = at_start & at_stop
+        # A detector that guesses past the edge has said where the object ends. A thin strip cannot overrule that.
+        guessed = (high - stop if is_before else start - low) > margin
+        self.pieces = np.flatnonzero(self.spanning & ~(guessed & (stop - start < (high - low) / 2)))
         # What lies in the strip, which is widened so that abutting tiles have one too.
         self.in_strip = found.boxes.copy()
         self.in_strip[:, axis] = np.where(at_start, start - 1, np.minimum(low, stop))
@@ -54,11 +58,12 @@ class _Side:
         self.partners = np.flatnonzero(length > AGREEMENT * (stop - start + 2))
 
     def completed_by(self, other: "_Side") -> Detections:
-        found, pieces, partners = self.found, np.flatnonzero(self.spanning), other.found[other.partners]
+        found, pieces, partners = self.found, self.pieces, other.found[other.partners]
         boxes = found.boxes.copy()
         if len(pieces) and len(partners):
             agreement = iou_matrix(self.in_strip[pieces], other.in_strip[other.partners])
             possible = (agreement > AGREEMENT) & (found.labels[pieces, None] == partners.labels)
+            possible &= partners.scores >= PARTNER_SHARE * found.scores[pieces, None]
             paired = possible.any(axis=1)
             best = np.where(possible, agreement * partners.scores, -np.inf).argmax(axis=1)
             own, theirs = boxes[pieces[paired]], partners.boxes[best[paired]]

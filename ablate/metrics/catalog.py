@@ -52,7 +52,7 @@ class Metric:
         labels = data.truth.flat.extras.get(extra)
         if labels is None or (extra == "keypoints" and labels.shape[1] not in KEYPOINT_COUNTS):
             return need
-        if extra == "keypoints" and found and np.shape(found.extras.get(extra))[1:2] != labels.shape[1:2]:
+        if extra == "keypoints" and found and np.shape(found.extras.get(extra, ()))[1:2] != labels.shape[1:2]:
             return f"detections with {labels.shape[1]} keypoints"
         return None
 

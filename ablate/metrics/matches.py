@@ -93,7 +93,7 @@ class Matches:
         best = {}
         for name in (name for name in self.metrics if METRICS[name].has_threshold):
             sweep = self.sweep(name)
-            (draw,) = self.once if weights is None else self._checked(name, [weights])
+            (draw,) = self.once if weights is None else self._checked(name, np.asarray(weights)[None])
             thresholds = sweep.thresholds()
             index = self._best(name, sweep.ratios(draw, sweep.kept(thresholds)))
             best[name] = float(str(thresholds[index]))  # the shortest decimal that gives the same float32

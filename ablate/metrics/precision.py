@@ -130,8 +130,8 @@ def _peaks(
             for group in range(0, lanes, _GROUP):
                 arrived = np.uint32(0)
                 for bit in range(np.uint64(_GROUP)):
-                    lane, cell = np.uint64(group) + bit, np.uint64(start + group) + bit
-                    precision = np.float32(hits[cell]) / np.float32(np.int32(seen[lane] - spared[cell]))
+                    own, cell = np.uint64(group) + bit, np.uint64(start + group) + bit
+                    precision = np.float32(hits[cell]) / np.float32(np.int32(seen[own] - spared[cell]))
                     short = hits[cell] < goal[cell]
                     best[cell] = precision if short & (precision > best[cell]) else best[cell]
                     arrived = np.uint32(arrived | np.uint32(np.uint32(not short) << np.uint32(bit)))

@@ -16,7 +16,7 @@ def keypoint_similarity(found: Detections, truth: Detections) -> Array:
     """[detections, truths] COCO's OKS. For a truth without labelled keypoints, distances are to its tripled box."""
     points, real = found.extras["keypoints"][:, None, :, :2].astype(float), truth.extras["keypoints"].astype(float)
     labelled = real[..., 2] > 0  # [truths, K]
-    bare = ~labelled.any(axis=1)[:, None]
+    bare: Array = labelled.sum(axis=1, keepdims=True) == 0
     low, high = truth.boxes[:, None, :2].astype(float), truth.boxes[:, None, 2:].astype(float)
     nearest = np.where(bare[..., None], points.clip(2 * low - high, 2 * high - low), real[..., :2])
     scale = 8 * SIGMAS[real.shape[1]] ** 2 * (truth.extras["area"][:, None] + np.spacing(1))
@@ -26,7 +26,7 @@ def keypoint_similarity(found: Detections, truth: Detections) -> Array:
 
 def keypoint_pairs(detections: DetectionSet, truth: DetectionSet, least: float) -> Pairs:
     rows, truths, similarities = [np.empty(0, np.int64)], [np.empty(0, np.int64)], [np.empty(0)]
-    for image in np.flatnonzero((detections.counts > 0) & (truth.counts > 0)):
+    for image in np.flatnonzero((detections.counts > 0) & (truth.counts > 0)).tolist():
         found, real = detections[image], truth[image]
         similarity = keypoint_similarity(found, real)
         row, column = np.nonzero((similarity >= least) & ((found.labels[:, None] == real.labels) | (real.labels < 0)))

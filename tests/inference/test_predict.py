@@ -85,6 +85,16 @@ def test_a_packed_shelf_survives_seams_and_an_inexact_detector(seed):
     assert_finds(combine_tiles(tiles, windows, grid[0], slack=2), shelf, 0.7)
 
 
+@pytest.mark.parametrize(
+    ("left", "right", "score"),
+    [([60, 0, 100, 90], [100, 0, 140, 90], 0.1), ([70, 0, 110, 90], [92, 0, 132, 90], 0.9)],
+    ids=["a weak candidate", "boxes drawn on past the edge"],
+)
+def test_neighbours_at_a_seam_are_not_joined(left, right, score):
+    tiles = [Detections([left], [0.9]), Detections([right], [score])]
+    assert combine_tiles(tiles, tile_windows((200, 100), (2, 1), 0), 2, slack=2).boxes[0].tolist() == left
+
+
 def test_tiles_cover_every_pixel():
     covered = np.zeros((401, 599), bool)
     for left, top, right, bottom in tile_windows((599, 401), (7, 3), 0):
