@@ -10,14 +10,22 @@ from scipy.special import stdtrit
 from ..boxes.detections import Array
 
 DRAWS = 1024  # the scorer takes draws 32 at a time
+FEWER_DRAWS = 256  # these still give a standard error to within 5%
+MANY_IMAGES = 1000
 ALPHA = 0.05
 
 
-def group_draws(group_ids: Array, draws: int = DRAWS) -> Array:
+def group_draws(group_ids: Array, draws: int | None = None) -> Array:
     """[draws, images] how often each bootstrap draw holds each image. Whole groups are drawn, the same every time."""
+    draws = draws or (DRAWS if len(group_ids) <= MANY_IMAGES else FEWER_DRAWS)
     groups = int(group_ids.max()) + 1
     counts = np.random.default_rng(0).multinomial(groups, np.full(groups, 1 / groups), draws)
     return np.ascontiguousarray(counts.astype(np.int32)[:, group_ids])
+
+
+def whole_and_draws(group_ids: Array) -> Array:
+    """[draws, images] the images as they are in the first row, and bootstrap draws in the others."""
+    return np.vstack([np.ones(len(group_ids), np.int32), group_draws(group_ids)[1:]])
 
 
 @dataclass(frozen=True)
@@ -56,6 +64,9 @@ class Estimate:
     @property
     def high(self) -> float:
         return self.value + self.margin()
+
+    def as_json(self) -> dict[str, float]:
+        return {"delta": self.value, "low": self.low, "high": self.high}
 
     @property
     def p_value(self) -> float:

@@ -13,7 +13,7 @@ from ..boxes.fusion import fuse_all
 from ..data.dataset import Dataset
 from ..metrics.catalog import metric_named
 from ..metrics.matches import Matches, match
-from .intervals import Estimate, Noise, group_draws
+from .held_out import HeldOut
 
 FOLDS = 5
 POOL_SIZE = 8  # the best candidates, among which members are sought
@@ -67,23 +67,24 @@ class Selector:
         members = [self._member_detections(member, split) for member in blend.members]
         return members[0] if blend.iou is None else fuse_all(members, blend.weights, blend.iou)
 
-    def matches(self, blend: Blend, split: str) -> Matches:
-        return match(self.scored[split], self.detections(blend, split))
+    def matches(self, blend: Blend) -> Matches:
+        """On val."""
+        if blend.iou is None:
+            return self.candidates[blend.members[0]].matches()
+        return match(self.scored["val"], self.detections(blend, "val"))
 
-    def cross_fitted(self, choose: Callable[[int], Blend]) -> Matches | None:
+    def on_test(self, blend: Blend) -> HeldOut:
+        part = (None, self.detections(blend, "test"), self.matches(blend).thresholds())
+        return HeldOut.of(self.scored["test"], [part], self.metric)
+
+    def cross_fitted(self, choose: Callable[[int], Blend]) -> HeldOut | None:
         """Each fold of val is detected by what the other folds chose. None where val is one group."""
-        blends = [choose(view) for view in range(1, len(self.views))]
-        if not blends:
-            return None
-        detections = {blend: self.detections(blend, "val") for blend in set(blends)}
-        images = [detections[blends[fold]][image] for image, fold in enumerate(self.fold_of_image)]
-        return match(self.scored["val"], DetectionSet.stack(images))
-
-    def gain(self, new: Matches, old: Matches, split: str) -> Estimate:
-        group_ids = self.scored[split].group_ids
-        weights = np.vstack([np.ones(len(group_ids), np.int32), group_draws(group_ids)])
-        differences = new.resampled(self.metric, weights) - old.resampled(self.metric, weights)
-        return Estimate(float(differences[0]), Noise.of_draws(differences[1:], group_ids))
+        detections, matches = cache(self.detections), cache(self.matches)
+        parts = [
+            (images == 0, detections(choose(view), "val"), matches(choose(view)).thresholds(images))
+            for view, images in list(enumerate(self.views))[1:]
+        ]
+        return HeldOut.of(self.scored["val"], parts, self.metric) if parts else None
 
     def _merits_of(self, blend: Blend) -> Array:
         """[views] the metric, signed so that more is better."""

@@ -7,40 +7,40 @@ from typing import Any
 from ..metrics.catalog import metric_named
 from ..store.code import code_key
 from ..store.files import Store
-from ..store.keys import digest
+from ..store.keys import digest, digest_arrays
+from ..study.factors import Factor
 from ..study.plan import Plan
-from ..study.study import Factor
 from ..study.trials import describe_levels
+from .baselines import Baseline
 from .contrasts import Observation, Observations
 from .effects import Effect, Judge
 from .intervals import group_draws
 from .outcomes import Outcome
+from .pareto import pareto_front
 from .winners import choose_winners, stored_matches
 
+_TOO_SLOW = "No trial is within the latency limit. Search smaller inputs or backbones, or raise the limit."
 
-def summarise(plan: Plan, outcomes: list[Outcome]) -> dict[str, Any]:
+
+def summarise(plan: Plan, outcomes: list[Outcome], baselines: dict[str, Baseline] | None = None) -> dict[str, Any]:
+    baselines = baselines or {}
     file, splits = plan.study.file, plan.splits
-    succeeded = {place: outcome.trial for place, outcome in enumerate(outcomes) if outcome.status == "ok"}
     trials = [describe_outcome(outcome) for outcome in outcomes]
     inputs = digest(
         trials,
         [[stages.metrics for stages in outcome.trial.stages.values()] for outcome in outcomes],
         [split.group_ids.tolist() for split in splits.scored.values()],
         [file.metric, file.design, file.ensemble and file.ensemble.model_dump(), sorted(plan.inert)],
+        {name: [digest_arrays(found.to_arrays()) for found in each.values()] for name, each in baselines.items()},
+        file.search.latency_limit,
         code_key(__name__),
     )
     conclusions = _stored(
         plan.store,
         f"conclusions/{inputs}.json",
-        lambda: (
-            _effects(plan, outcomes)
-            | (
-                choose_winners(succeeded, splits.scored, file.metric, file.ensemble)
-                if succeeded
-                else {"held_out_on": None, "best": None, "ensemble": None, "shipped": None}
-            )
-        ),
+        lambda: _effects(plan, outcomes) | choose_winners(outcomes, splits.scored, file, baselines),
     )
+    too_slow = conclusions["best"] is None and any(outcome.status == "ok" for outcome in outcomes)
     names = [factor.name for factor in plan.study.factors]
     return {
         "name": file.name,
@@ -53,8 +53,9 @@ def summarise(plan: Plan, outcomes: list[Outcome]) -> dict[str, Any]:
         },
         "trials": trials,
         **conclusions,
+        "pareto": pareto_front(outcomes, file.metric),
         "aliases": [[[names[a], names[b]] for a, b in group] for group in plan.design.aliases()],
-        "notes": plan.notes + _warnings(outcomes),
+        "notes": plan.notes + _warnings(outcomes) + [_TOO_SLOW] * too_slow,
     }
 
 

@@ -1,12 +1,16 @@
-"""The summary's `best`, `ensemble` and `shipped`."""
+"""The summary's `best`, `ensemble`, `shipped` and `baselines`."""
 
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
 from ..data.dataset import Dataset
 from ..metrics.matches import Matches
-from ..study.schema import Ensemble
+from ..study.schema import Ensemble, StudyFile
 from ..study.trials import Trial
+from .baselines import Baseline, compare_baselines
+from .held_out import HeldOut, figures_of
+from .outcomes import Outcome
 from .selection import FUSION_IOUS, Blend, Candidate, Selector
 
 
@@ -15,56 +19,49 @@ def stored_matches(trial: Trial) -> Matches:
 
 
 def choose_winners(
-    trials: dict[int, Trial], scored: dict[str, Dataset], metric: str, settings: Ensemble | None
+    outcomes: list[Outcome], scored: dict[str, Dataset], file: StudyFile, baselines: dict[str, Baseline]
 ) -> dict[str, Any]:
-    """`trials` are the successful ones, by their place in the summary."""
-    places, listed = list(trials), list(trials.values())
+    places = [at for at, each in enumerate(outcomes) if each.status == "ok" and file.search.allows(each.latency_ms)]
+    trials = [outcomes[place].trial for place in places]
+    winners: dict[str, Any] = dict.fromkeys(("best", "ensemble", "shipped"))
+    winners["held_out_on"] = "test" if "test" in scored else "val, cross-fitted"
+    if not trials:
+        return winners | {"baselines": compare_baselines(baselines, scored, file.metric, None)}
     candidates = [
         Candidate(t.stages["val"].candidates, t.recipe.suppress.method, partial(stored_matches, t), t.detections)
-        for t in listed
+        for t in trials
     ]
-    selector = Selector(candidates, scored, metric)
-    split = "test" if "test" in scored else "val"
+    selector = Selector(candidates, scored, file.metric)
 
     def describe(member: int) -> dict[str, Any]:
-        return {"trial": places[member], "levels": listed[member].levels, "seed": listed[member].seed}
+        return {"trial": places[member], "levels": trials[member].levels, "seed": trials[member].seed}
 
-    def figures(blend: Blend, cross_fitted: Matches | None) -> tuple[dict[str, Any], Matches | None]:
-        held_out = selector.matches(blend, "test") if split == "test" else cross_fitted
-        return {
-            "metrics": figures_of(selector.matches(blend, "val"), metric),
-            "held_out": held_out and figures_of(held_out, metric),
-        }, held_out
+    def appraise(choose: Callable[[int], Blend]) -> tuple[dict[str, Any], HeldOut | None, HeldOut | None]:
+        """A way of choosing: its figures, and how it does cross-fitted on val and held out."""
+        on_val, fitted = selector.matches(choose(0)), selector.cross_fitted(choose)
+        held_out = selector.on_test(choose(0)) if "test" in scored else fitted
+        figures = {"metrics": figures_of(on_val, file.metric), "held_out": held_out and held_out.figures}
+        return figures | {"thresholds": on_val.thresholds()}, fitted, held_out
 
-    single, single_fitted = selector.best_single(0), selector.cross_fitted(selector.best_single)
-    best, best_held_out = figures(single, single_fitted)
-    winners: dict[str, Any] = {
-        "held_out_on": "test" if split == "test" else "val, cross-fitted",
-        "best": describe(single.members[0]) | best,
-        "ensemble": None,
-        "shipped": "best",
-    }
-    if settings is None:
-        return winners
-
-    fixed = _fixed_blend(listed, settings)
-    choose = cache(lambda view: fixed or selector.best_blend(view, settings.max_members, settings.iou))
-    blend, blend_fitted = choose(0), selector.cross_fitted(choose)
-    fused, fused_held_out = figures(blend, blend_fitted)
-    gain = best_held_out and fused_held_out and selector.gain(fused_held_out, best_held_out, split)
-    winners["ensemble"] = {
-        "members": [describe(member) for member in blend.members],
-        "weights": list(blend.weights),
-        "iou": blend.iou,
-        **fused,
-        "gain": gain and {"delta": gain.value, "low": gain.low, "high": gain.high},
-    }
-    if len(blend.members) > 1 and single_fitted and blend_fitted:
-        # Decided on val, so that the test split stays out of every choice.
-        on_val = gain if split == "val" and gain else selector.gain(blend_fitted, single_fitted, "val")
-        if selector.sign * on_val.value > on_val.margin():
-            winners["shipped"] = "ensemble"
-    return winners
+    figures, single_fitted, shipped = appraise(selector.best_single)
+    winners |= {"best": describe(selector.best_single(0).members[0]) | figures, "shipped": "best"}
+    if settings := file.ensemble:
+        fixed = _fixed_blend(trials, settings)
+        choose = cache(lambda view: fixed or selector.best_blend(view, settings.max_members, settings.iou))
+        blend, (figures, fitted, held_out) = choose(0), appraise(choose)
+        winners["ensemble"] = {
+            "members": [describe(member) for member in blend.members],
+            "weights": list(blend.weights),
+            "iou": blend.iou,
+            **figures,
+            "gain": held_out and shipped and held_out.gain_over(shipped).as_json(),
+        }
+        latency = sum(outcomes[places[member]].latency_ms or 0 for member in blend.members)
+        if len(blend.members) > 1 and fitted and single_fitted and file.search.allows(latency):
+            gain = fitted.gain_over(single_fitted)  # on val, so that the test split stays out of every choice
+            if selector.sign * gain.value > gain.margin():
+                winners["shipped"], shipped = "ensemble", held_out
+    return winners | {"baselines": compare_baselines(baselines, scored, file.metric, shipped)}
 
 
 def _fixed_blend(trials: list[Trial], settings: Ensemble) -> Blend | None:
@@ -76,8 +73,3 @@ def _fixed_blend(trials: list[Trial], settings: Ensemble) -> Blend | None:
         return None
     members = tuple(first_seeds[arm] for arm in sorted(first_seeds))
     return Blend(members, settings.weights, FUSION_IOUS[0] if settings.iou is None else settings.iou)
-
-
-def figures_of(matches: Matches, metric: str) -> dict[str, float]:
-    """Every metric, and the study's own even where that is one class's."""
-    return matches.summary() | matches.summary([metric])

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 class TrainingRow:
     label: str
     state: str  # waiting, running, or how it ended
-    fraction: float
-    seconds: float
-    score: float | None  # the study's metric: on the curve while it runs, and on all of val once it is done
+    fraction: float = 0.0
+    seconds: float = 0.0
+    score: float | None = None  # the study's metric: on the curve while it runs, and on all of val once it is done
 
 
 class Observer:
@@ -22,5 +22,5 @@ class Observer:
     def warn(self, message: str) -> None:
         logging.getLogger("ablate").warning(message)
 
-    def trainings(self, rows: list[TrainingRow], metric: str, seconds_left: float | None) -> None:
-        """Called about twice a second while trainings run."""
+    def trainings(self, rows: list[TrainingRow], total: int, metric: str, seconds_left: float | None) -> None:
+        """Called about twice a second while trainings run. `total` counts those that a search has yet to choose."""

@@ -1,20 +1,26 @@
 """`ablate plan`: what a study would run, and why."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..data.dataset import Problem
 from ..engine.cluster import Cluster
 from ..errors import InputError
 from ..store.files import Store
+from ..study.estimate import estimate
 from ..study.plan import Plan, design_of, make_plan, training_label
 from ..study.splits import load_splits
 from ..study.study import load_study
 from ..study.trainers import load_trainer
-from ..study.trials import TrialMaker
+from ..study.trials import Training, TrialMaker
+
+if TYPE_CHECKING:
+    from ..search.session import Search
 
 
 def plan(
@@ -27,17 +33,23 @@ def plan(
     keep_trainings: bool = False,
 ) -> dict[str, Any]:
     """Validates the whole study, and says which trainings it would run and reuse. It writes no results."""
-    with planned(study, data, set, Path(results), address, keep_trainings) as (made, _):
-        reasons, trainings = made.reasons(), made.trainings
+    with prepared(study, data, set, Path(results), address, keep_trainings) as (maker, cluster):
+        made, search = plan_of(maker)
+        reasons, trainings = reasons_to_run(made, search), made.trainings
+        variants = {training.variant.training: training.variant for training in trainings}
         facts = {
-            variant.training: load_trainer(variant.trainer).facts(variant.recipe, made.splits.trained[variant.data])
-            for variant in {training.variant.training: training.variant for training in trainings}.values()
+            key: load_trainer(v.trainer).facts(v.recipe, made.splits.trained[v.data]) for key, v in variants.items()
         }
+        unchosen = _unchosen(search) if search else []
+        cost = asdict(estimate(made, [*reasons, *unchosen], cluster.local_gpu))
+        if search and search.remaining and search.settings.minutes:
+            cost |= {"seconds": min(cost["seconds"] or math.inf, 60 * search.settings.minutes)}
         return {
             "name": made.study.name,
             "design": made.study.file.design,
-            "trials": len(made.trials),
-            "trainings": {"run": len(reasons), "reused": len(trainings) - len(reasons)},
+            "trials": len(made.trials) + len(unchosen),
+            "trainings": {"run": len(reasons) + len(unchosen), "reused": len(trainings) - len(reasons)},
+            "estimate": cost,
             "details": [
                 {
                     "label": training_label(trials),
@@ -54,20 +66,36 @@ def plan(
 
 
 @contextmanager
-def planned(
+def prepared(
     study: str | Path,
     data: str | Path | None,
     overrides: Mapping[str, Any] | None,
     results: Path,
     address: str | None,
     keep_trainings: bool,
-) -> Iterator[tuple[Plan, Cluster]]:
+) -> Iterator[tuple[TrialMaker, Cluster]]:
     loaded = load_study(study, data, overrides)
     design_of(loaded)  # refuses a wrong shape before any data is read
     store = open_store(results)
     splits = load_splits(loaded, store)
     with Cluster(address, loaded.file.resources) as cluster:
-        yield make_plan(TrialMaker(loaded, splits, store, cluster.precision(), any_code=keep_trainings)), cluster
+        yield TrialMaker(loaded, splits, store, cluster.precision(), any_code=keep_trainings), cluster
+
+
+def plan_of(maker: TrialMaker) -> tuple[Plan, "Search | None"]:
+    """For a search: the trials so far, and once it has ended, those that confirm its winner."""
+    if maker.study.file.design != "search":
+        return make_plan(maker), None
+    from ..search.session import Search  # Optuna takes a while to import
+
+    search = Search(maker)
+    search.confirm_if_ended()
+    return search.plan, search
+
+
+def reasons_to_run(plan: Plan, search: "Search | None") -> dict[Training, str]:
+    stopped = {training for training, attempt in search.attempts.items() if attempt.stopped} if search else ()
+    return {training: reason for training, reason in plan.reasons().items() if training not in stopped}
 
 
 def open_store(results: Path) -> Store:
@@ -87,3 +115,9 @@ def problem_notes(problems: tuple[Problem, ...]) -> list[str]:
         + (f" ({count - 1:,} more like it; `ablate data` lists them.)" if count > 1 else "")
         for kind, count in counts.items()
     ]
+
+
+def _unchosen(search: "Search") -> list[Training]:
+    """Stand-ins for the trainings that a search has yet to choose, at most."""
+    count = search.to_propose + (search.settings.confirm if search.remaining else 0)
+    return [search.examples[index % len(search.examples)].training for index in range(count)]

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..boxes.detections import Array, DetectionSet
 from ..data.dataset import Image
-from ..data.detections_file import write_detections
+from ..data.detections_file import check_output, write_detections
 from ..deploy.inputs import read_pictures
 from ..deploy.model import Model
 from ..errors import InputError
@@ -33,6 +33,7 @@ def predict(
     pictures = read_pictures(Path(source), problems)
     if Path(output).resolve() == Path(source).resolve():
         raise InputError(f"-o {output}: that is the input. Write the detections somewhere else.")
+    check_output(Path(output))
     model = load_model(bundle, trust_code=trust_code)
 
     def pixels() -> Iterator[Array]:

@@ -1,57 +1,61 @@
 """Follows the trainings through the store, for the observer and for MLflow."""
 
 import time
+from typing import TYPE_CHECKING
 
 from ..analysis.outcomes import read_outcome
+from ..engine.feed import Tasks
 from ..metrics.catalog import metric_named
 from ..records.recorder import Recorder
 from ..study.plan import training_label
 from ..study.trials import Training, Trial
 from .observer import Observer, TrainingRow
 
+if TYPE_CHECKING:
+    from ..search.session import Search
+
 
 class Follower:
     def __init__(
-        self, pending: dict[Training, list[Trial]], metric: str, observer: Observer, recorder: Recorder
+        self, metric: str, observer: Observer, recorder: Recorder | None, waiting: Tasks, search: "Search | None" = None
     ) -> None:
-        self._pending, self._metric, self._observer, self._recorder = pending, metric, observer, recorder
-        self._rows = {
-            training: TrainingRow(training_label(trials), "waiting", 0.0, 0.0, None)
-            for training, trials in pending.items()
-        }
+        self._metric, self._observer, self._recorder, self._search = metric, observer, recorder, search
+        self._rows = {training: TrainingRow(training_label(trials), "waiting") for training, trials in waiting.items()}
         self._recorded_steps: dict[Training, int] = {}
         self._done: set[Training] = set()
         self._origin: tuple[float, float] | None = None  # the time and the work done when work was first seen
 
-    def __call__(self, running: set[Training], finished: set[Training]) -> None:
-        for training in finished - self._done:
-            self._finish(training)
-        for training in running:
-            self._advance(training)
-        self._observer.trainings(list(self._rows.values()), self._metric, self._seconds_left())
+    def __call__(self, running: Tasks, finished: Tasks) -> None:
+        for training in finished.keys() - self._done:
+            self._finish(training, finished[training])
+        for training, trials in running.items():
+            self._advance(training, trials)
+        total = len(self._rows) + (self._search.remaining if self._search else 0)
+        self._observer.trainings(list(self._rows.values()), total, self._metric, self._seconds_left(total))
 
-    def _advance(self, training: Training) -> None:
+    def _advance(self, training: Training, trials: list[Trial]) -> None:
         progress = training.folder.progress()
         score = progress.curve[-1].get(f"curve_{self._metric}") if progress.curve else None
         self._rows[training] = TrainingRow(
-            self._rows[training].label, "running", progress.fraction, progress.seconds, score
+            training_label(trials), "running", progress.fraction, progress.seconds, score
         )
-        if self._recorded_steps.get(training) != len(progress.curve):
+        if self._recorder and self._recorded_steps.get(training) != len(progress.curve):
             self._recorded_steps[training] = len(progress.curve)
-            self._recorder.progressed(self._pending[training], finished=False)
+            self._recorder.progressed(trials, finished=False)
 
-    def _finish(self, training: Training) -> None:
+    def _finish(self, training: Training, trials: list[Trial]) -> None:
         self._done.add(training)
-        outcomes = [read_outcome(trial) for trial in self._pending[training]]
+        outcomes = [read_outcome(trial) for trial in trials]
         scores = [outcome.metrics[self._metric] for outcome in outcomes if outcome.status == "ok"]
         best = (max if metric_named(self._metric).higher_is_better else min)(scores, default=None)
-        state = "done" if scores else outcomes[0].status
+        seconds = outcomes[0].train_seconds or training.folder.progress().seconds
         self._rows[training] = TrainingRow(
-            self._rows[training].label, state, 1.0, outcomes[0].train_seconds or 0.0, best
+            training_label(trials), "done" if scores else outcomes[0].status, 1, seconds, best
         )
-        self._recorder.progressed(self._pending[training], finished=True)
+        if self._recorder:
+            self._recorder.progressed(trials, finished=True)
 
-    def _seconds_left(self) -> float | None:
+    def _seconds_left(self, total: int) -> float | None:
         done = sum(row.fraction for row in self._rows.values())
         if self._origin is None:
             self._origin = (time.monotonic(), done) if done else None
@@ -59,4 +63,5 @@ class Follower:
         since, done_then = self._origin
         if done - done_then < 0.02:
             return None
-        return (time.monotonic() - since) * (len(self._rows) - done) / (done - done_then)
+        left = (time.monotonic() - since) * (total - done) / (done - done_then)
+        return min(left, self._search.seconds_left) if self._search else left

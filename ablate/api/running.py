@@ -1,24 +1,31 @@
-"""`ablate run`: from a study file to effects, an ensemble and a bundle."""
+"""`ablate run` and `ablate report`: from a study file to effects, an ensemble, a bundle and a report."""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..analysis.outcomes import read_outcomes
+from ..analysis.baselines import Baseline
+from ..analysis.outcomes import Outcome, read_outcomes
 from ..analysis.summary import summarise
-from ..engine.exporting import Shipment, export_bundle
+from ..engine.baselines import baseline_detections
 from ..engine.runner import Runner
-from ..engine.stages import Workspace, describe
-from ..engine.timing import measure_latencies, untimed
+from ..engine.stages import Workspace, score_safely
 from ..records.location import tracking_uri, without_credentials
 from ..records.recorder import Recorder
+from ..store.code import code_key
 from ..store.files import write_json
+from ..store.keys import digest
 from ..study.plan import Plan
-from ..study.settings import flatten
-from ..study.trials import Trial
+from ..study.trials import Training
 from .observer import Observer
-from .planning import planned, problem_notes
+from .planning import plan_of, prepared, problem_notes, reasons_to_run
 from .progress import Follower
+from .shipping import ship
+
+if TYPE_CHECKING:
+    from ..search.session import Search
+
+TRAININGS_PER_LANE = 3  # in each round of a search that has to measure latency between rounds
 
 
 def run(
@@ -36,65 +43,104 @@ def run(
     `study` is a file or the name of a shipped study. `set` overrides its keys, as in `{"train.epochs": 2}`.
     """
     observer = observer or Observer()
-    with planned(study, data, set, Path(results), address, keep_trainings) as (plan, cluster):
-        file, root = plan.study.file, plan.store.root.parent
-        uri = tracking_uri(root, file.mlflow.uri, plan.study.folder)
-        counts = _announce(plan, observer)
+    with prepared(study, data, set, Path(results), address, keep_trainings) as (maker, cluster):
+        plan, search = plan_of(maker)
+        file, reasons = plan.study.file, reasons_to_run(plan, search)
+        reused = [training for training in plan.trainings if training not in reasons]
+        uri = tracking_uri(plan.store.root.parent, file.mlflow.uri, plan.study.folder)
+        _announce(plan, search, reasons, observer)
+        baselines = baseline_detections(plan)
         plan.record()
-        runner = Runner(cluster, Workspace(plan.store, plan.splits, file.metric), plan.study.folder)
+        runner = Runner(cluster, Workspace(plan.store, plan.splits, file.metric), plan.study.folder, observer.note)
         with Recorder(plan, uri, observer.warn) as recorder:
-            if pending := runner.pending(plan.trials):
+            if reasons or (search and search.remaining):
                 observer.note(f"Recording to MLflow at {without_credentials(uri)}")
                 recorder.started()
-            runner.run(plan.trials, Follower(pending, file.metric, observer, recorder))
-            _time(runner, plan.trials, observer)
-            outcomes = read_outcomes(plan.trials)
-            summary = {"trainings": counts} | summarise(plan, outcomes) | {"mlflow": without_credentials(uri)}
-            summary |= _export(runner, plan, summary, observer)
-            saved = root / file.name / "summary.json"
-            write_json(saved, summary)
-            recorder.concluded(outcomes, summary, (saved,))
+            if search:
+                _search(search, runner, Follower(file.metric, observer, recorder, {}, search))
+            whole = search.confirmations if search else plan.trials
+            runner.run(whole, Follower(file.metric, observer, recorder, runner.pending(whole)))
+            runner.time(plan.trials)
+            outcomes, summary = _conclude(plan, search, baselines)
+            counts = {"run": len(plan.trainings) - len(reused), "reused": len(reused)}
+            summary = {"trainings": counts} | summary | {"mlflow": without_credentials(uri)}
+            summary |= ship(runner, plan, summary)
+            recorder.concluded(outcomes, summary, _publish(plan, outcomes, summary))
     return summary
 
 
-def _announce(plan: Plan, observer: Observer) -> dict[str, int]:
+def report(
+    study: str | Path,
+    *,
+    data: str | Path | None = None,
+    set: Mapping[str, Any] | None = None,
+    results: str | Path = "results",
+    keep_trainings: bool = False,
+) -> Path:
+    """Writes the report from what the store holds now, also while the study runs. It trains nothing."""
+    with prepared(study, data, set, Path(results), None, keep_trainings) as (maker, _):
+        plan, search = plan_of(maker)
+        for trial in plan.trials:
+            score_safely(Workspace(plan.store, plan.splits, plan.study.file.metric), trial)
+        outcomes, summary = _conclude(plan, search, baseline_detections(plan))
+        return _write_report(plan, outcomes, summary | {"export": None})[0]
+
+
+def _announce(plan: Plan, search: "Search | None", reasons: dict[Training, str], observer: Observer) -> None:
     for note in problem_notes(plan.splits.whole.problems) + plan.notes:
         observer.warn(note)
-    reasons = plan.reasons()
-    counts = {"run": len(reasons), "reused": len(plan.trainings) - len(reasons)}
-    observer.note(
-        f"{plan.study.name}: {len(plan.trials)} trials. Trainings to run: {counts['run']}; reused: {counts['reused']}."
-    )
+    work = f"Trainings to run: {len(reasons)}; reused: {len(plan.trainings) - len(reasons)}."
+    more = f" The search proposes up to {search.to_propose} more." if search and search.to_propose else ""
+    observer.note(f"{plan.study.name}: {len(plan.trials)} trials. {work}{more}")
     for reason in [reason for reason in dict.fromkeys(reasons.values()) if reason != "new"][:5]:
         observer.note(f"Why: {reason}")
-    return counts
 
 
-def _time(runner: Runner, trials: list[Trial], observer: Observer) -> None:
-    if arms := untimed(runner.work, [outcome.trial for outcome in read_outcomes(trials) if outcome.status == "ok"]):
-        observer.note("Measuring latency.")
-        runner.call(measure_latencies, arms)
+def _search(search: "Search", runner: Runner, follower: Follower) -> None:
+    while search.remaining:
+        placement = runner.placement(search.widths)
+        if search.settings.times_trials:
+            search.round_size = TRAININGS_PER_LANE * placement.concurrent
+        runner.feed(search, placement, follower)
+        if search.settings.times_trials:
+            runner.time(search.plan.trials)
+        search.conclude_finished()
+        search.save()
+    search.confirm_if_ended()
 
 
-def _export(runner: Runner, plan: Plan, summary: dict[str, Any], observer: Observer) -> dict[str, Any]:
-    if plan.study.file.export is None or summary["best"] is None:
-        return {"export": None}
-    winner = summary[summary["shipped"]]
-    trials = [plan.trials[member["trial"]] for member in winner.get("members", [winner])]
-    card = {
-        "study": plan.study.name,
-        "data": summary["data"],
-        "members": [{"levels": t.levels, "seed": t.seed, "settings": flatten(t.recipe)} for t in trials],
-        "val": winner["metrics"],
-        "held_out": winner["held_out"],
-        "held_out_on": summary["held_out_on"],
-    }
-    folder = plan.store.root.parent / plan.study.name / "model"
-    shipment = Shipment(trials, winner.get("weights", [1]), winner.get("iou"), card, folder)
-    if not shipment.is_in_place(runner.work):
-        observer.note("Exporting, and checking the bundle against its trial.")
-        try:
-            runner.call(export_bundle, shipment)
-        except Exception as error:  # the conclusions hold without a bundle, and must not be lost with it
-            return {"export": None, "export_error": describe(error)}
-    return {"export": str(folder)}
+def _conclude(
+    plan: Plan, search: "Search | None", baselines: dict[str, Baseline]
+) -> tuple[list[Outcome], dict[str, Any]]:
+    outcomes = read_outcomes(plan.trials)
+    summary = summarise(plan, outcomes, baselines)
+    if search:
+        from ..search.findings import describe_search
+
+        fresh = [outcome for outcome in outcomes if outcome.trial in search.confirmations]
+        summary["search"] = describe_search(search, search.winner(), fresh)
+    return outcomes, summary
+
+
+def _publish(plan: Plan, outcomes: list[Outcome], summary: dict[str, Any]) -> tuple[Path, ...]:
+    """Saves the summary and the report, and adds the report's path to the summary."""
+    written = _write_report(plan, outcomes, summary)
+    summary["report"] = str(written[0])
+    write_json(saved := plan.folder / "summary.json", summary)
+    return saved, *written
+
+
+def _write_report(plan: Plan, outcomes: list[Outcome], summary: dict[str, Any]) -> tuple[Path, ...]:
+    """The page comes first. Nothing is written while the files show this very summary."""
+    record = f"reports/{plan.study.name}.json"
+    key = digest({name: part for name, part in summary.items() if name != "trainings"}, code_key("ablate.report.page"))
+    last = plan.store.get(record) or {"key": None, "files": []}
+    written = tuple(plan.folder / name for name in last["files"])
+    if last["key"] != key or not all(path.exists() for path in written):
+        from ..report.page import write_report
+
+        written = tuple(
+            sorted(write_report(plan, outcomes, summary, plan.folder), key=lambda path: path.suffix != ".html")
+        )
+        plan.store.put(record, {"key": key, "files": [path.relative_to(plan.folder).as_posix() for path in written]})
+    return written

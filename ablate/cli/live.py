@@ -18,7 +18,7 @@ LOG_SECONDS = 30
 class TerminalObserver(Observer):
     def __init__(self) -> None:
         self._live = Live(console=err, auto_refresh=False, transient=True, redirect_stdout=False)
-        self._reported: set[int] = set()
+        self._reported: set[TrainingRow] = set()
         self._logged_at = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -33,16 +33,16 @@ class TerminalObserver(Observer):
     def warn(self, message: str) -> None:
         say(f"Note: {message}")
 
-    def trainings(self, rows: list[TrainingRow], metric: str, seconds_left: float | None) -> None:
-        ended = [index for index, row in enumerate(rows) if row.state not in ("waiting", "running")]
-        for index in (index for index in ended if index not in self._reported):
-            self._reported.add(index)
-            row = rows[index]
+    def trainings(self, rows: list[TrainingRow], total: int, metric: str, seconds_left: float | None) -> None:
+        ended = [row for row in rows if row.state not in ("waiting", "running")]
+        fresh = [row for row in ended if row not in self._reported]
+        self._reported.update(fresh)
+        for count, row in enumerate(fresh, len(ended) - len(fresh) + 1):
             result = "" if row.score is None else f", {metric} {figure(row.score)}"
-            say(f"[{len(self._reported)}/{len(rows)}] {row.label}: {row.state} in {duration(row.seconds)}{result}")
+            say(f"[{count}/{total}] {row.label}: {row.state} in {duration(row.seconds)}{result}")
         left = "" if seconds_left is None else f", about {duration(seconds_left)} left"
-        status = f"{sum(row.fraction for row in rows) / len(rows):.0%} of {len(rows)} trainings{left}"
-        if len(ended) == len(rows):
+        status = f"{sum(row.fraction for row in rows) / max(total, 1):.0%} of {total} trainings{left}"
+        if len(ended) == total:
             self._live.stop()
         elif err.is_terminal:
             self._live.start()

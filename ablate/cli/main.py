@@ -7,14 +7,17 @@ from typing import Annotated
 import typer
 
 from ..errors import InputError
+from .data import data
+from .evaluate import evaluate
+from .fuse import fuse
 from .output import say
 from .predict import predict
-from .study import plan, run
+from .study import init, plan, report, run
 from .ui import ui
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for name, command in {"run": run, "plan": plan, "predict": predict, "ui": ui}.items():
-    app.command(name)(command)
+for command in [init, data, plan, run, report, ui, predict, evaluate, fuse]:
+    app.command("eval" if command is evaluate else command.__name__)(command)
 
 
 def _print_version(wanted: bool) -> None:

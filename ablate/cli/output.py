@@ -16,6 +16,11 @@ def print_json(result: Any) -> None:
     print(json.dumps(result, indent=2, allow_nan=False), flush=True)
 
 
+def printable(text: str) -> str:
+    """Names come from files, and must not send commands to the terminal."""
+    return "".join(character if character.isprintable() or character == "\n" else "?" for character in text)
+
+
 def say(message: str) -> None:
     """One line on stderr, left for the terminal to wrap so that paths can be copied."""
-    err.print(message, soft_wrap=True)
+    err.print(printable(message), soft_wrap=True)

@@ -1,13 +1,15 @@
-"""`ablate run` and `ablate plan`."""
+"""The commands that take or make a study file: `run`, `plan`, `report` and `init`."""
 
+import shlex
 import sys
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from .output import JsonFlag, print_json, say
+from .output import JsonFlag, err, print_json, say
 
 Study = Annotated[str, typer.Argument(help="A study file, or the name of a shipped study.")]
 Data = Annotated[str | None, typer.Option(metavar="PATH", help="The data set, in place of the study's own.")]
@@ -31,35 +33,36 @@ def run(
     results: Results = Path("results"),
     address: Address = None,
     keep_trainings: Keep = False,
+    smoke_test: Annotated[
+        bool, typer.Option("--smoke", help="Only try every arm for a few steps, and its export.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Train a study's variants, say what helped, and export the best. Run it again to resume or extend it.
 
     Example: ablate run quick --data path/to/dataset --set seeds=3
     """
-    from ..api import running
+    from ..api import running, smoke
     from ..study.study import parse_overrides
     from .live import TerminalObserver
-    from .summary import print_summary
+    from .summary import print_smoke, print_summary
 
     settings = parse_overrides(overrides or [])
+    command = smoke.smoke if smoke_test else partial(running.run, keep_trainings=keep_trainings)
     try:
         with redirect_stdout(sys.stderr), TerminalObserver() as observer:
-            summary = running.run(
-                study,
-                data=data,
-                set=settings,
-                results=results,
-                address=address,
-                keep_trainings=keep_trainings,
-                observer=observer,
-            )
+            summary = command(study, data=data, set=settings, results=results, address=address, observer=observer)
     except KeyboardInterrupt:
         say("Interrupted. The same command continues from the last finished epoch.")
         raise typer.Exit(130) from None
+    if smoke_test:
+        print_json(summary) if as_json else print_smoke(summary)
+        raise typer.Exit(int(any(trial["status"] != "ok" for trial in summary["trials"])))
     print_json(summary) if as_json else print_summary(summary, results)
     if summary["best"] is None:
-        say(f"Error: no trial succeeded. {summary['trials'][0]['cause']}")
+        causes = [trial["cause"] for trial in summary["trials"] if trial["status"] != "ok"]
+        reasons = causes if len(causes) == len(summary["trials"]) else summary["notes"]
+        say(f"Error: there is nothing to ship. {''.join(reasons[-1:])}")
     if "export_error" in summary:
         say(f"Error: the export failed. {summary['export_error']}")
     raise typer.Exit(int(summary["best"] is None or "export_error" in summary))
@@ -88,3 +91,41 @@ def plan(
             study, data=data, set=settings, results=results, address=address, keep_trainings=keep_trainings
         )
     print_json(made) if as_json else print_plan(made)
+
+
+def report(
+    study: Study,
+    data: Data = None,
+    overrides: Overrides = None,
+    results: Results = Path("results"),
+    keep_trainings: Keep = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write report.html from the trials finished so far. `run` writes it too, at its end.
+
+    Example: ablate report study.yaml
+    """
+    from ..api import running
+    from ..study.study import parse_overrides
+
+    settings = parse_overrides(overrides or [])
+    with redirect_stdout(sys.stderr), err.status("Writing the report"):
+        path = running.report(study, data=data, set=settings, results=results, keep_trainings=keep_trainings)
+    print_json({"report": str(path)}) if as_json else print(path)
+
+
+def init(
+    data: Annotated[str, typer.Argument(help="A data set's folder or label file.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Where to write it.")] = Path(
+        "study.yaml"
+    ),
+    as_json: JsonFlag = False,
+) -> None:
+    """Write a commented study file, fitted to a data set.
+
+    Example: ablate init path/to/dataset -o shelves.yaml
+    """
+    from ..api import starter
+
+    written = starter.init(data, output)
+    print_json(written) if as_json else print(f"Wrote {output}. Next: ablate plan {shlex.quote(str(output))}")

@@ -6,11 +6,13 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
+from rich import filesize
+
 from ..metrics.catalog import metric_named
-from ..study.study import level_text
+from ..study.factors import level_text
 from ..study.trials import describe_levels
-from .output import out
-from .tables import figure, new_table
+from .output import out, printable
+from .tables import duration, figure, new_table
 
 MAX_ROWS = 20
 _STYLES = {"better": "green", "worse": "red", "dead": "dim"}
@@ -19,17 +21,22 @@ _STYLES = {"better": "green", "worse": "red", "dead": "dim"}
 def print_summary(summary: dict[str, Any], results: Path) -> None:
     _print_recipes(summary)
     _print_effects(summary)
-    lost = Counter((trial["status"], trial["cause"]) for trial in summary["trials"] if trial["status"] != "ok")
+    lost = Counter(
+        (trial["status"], trial["cause"]) for trial in summary["trials"] if trial["status"] not in ("ok", "stopped")
+    )
     for (status, cause), count in list(lost.items())[:MAX_ROWS]:
         first = next(trial for trial in summary["trials"] if (trial["status"], trial["cause"]) == (status, cause))
         others = f" and {count - 1} more" if count > 1 else ""
         _line(f"{status.capitalize()}: {_name(first)}{others}. {cause}", "red")
     for note in summary["notes"]:
         _line(f"Note: {note}")
+    if search := summary.get("search"):
+        _print_search(search, summary["metric"])
     if summary["best"]:
         _print_winners(summary)
     if summary["export"]:
         _line(f"Exported the {'ensemble' if summary['shipped'] == 'ensemble' else 'best trial'}: {summary['export']}")
+    _line(f"Report: {summary['report']}")
     option = "" if results == Path("results") else f" --results {shlex.quote(str(results))}"
     _line(f"Compare the runs in MLflow: ablate ui{option}")
 
@@ -43,15 +50,25 @@ def print_plan(plan: dict[str, Any]) -> None:
     out.print(table)
     for note in plan["notes"]:
         _line(f"Note: {note}")
-    counts = plan["trainings"]
+    counts, cost = plan["trainings"], plan["estimate"]
     _line(f"\n{plan['name']}: {plan['trials']} trials. Trainings to run: {counts['run']}; reused: {counts['reused']}.")
+    if cost["seconds"] and cost["disk_bytes"]:
+        disk = filesize.decimal(cost["disk_bytes"])
+        _line(f"Roughly {duration(cost['seconds'])} and {disk}, judging by {cost['basis']}.")
+
+
+def print_smoke(result: dict[str, Any]) -> None:
+    failed = [trial for trial in result["trials"] if trial["status"] != "ok"]
+    for trial in failed[:MAX_ROWS]:
+        _line(f"{trial['status'].capitalize()}: {describe_levels(trial['levels'])}. {trial['cause']}", "red")
+    _line(f"{len(result['trials']) - len(failed)} of {len(result['trials'])} recipes ran to the end. Nothing was kept.")
 
 
 def _print_recipes(summary: dict[str, Any]) -> None:
     metric = summary["metric"]
     shown = list(dict.fromkeys([metric, "ap50"]))
     recipes = defaultdict(list)
-    for trial in summary["trials"]:
+    for trial in (trial for trial in summary["trials"] if trial["status"] != "stopped"):
         recipes[describe_levels(trial["levels"])].append(trial)
 
     def mean(trials: list[dict[str, Any]], name: str) -> float | None:
@@ -77,23 +94,37 @@ def _print_effects(summary: dict[str, Any]) -> None:
     clear = [effect for effect in summary["interactions"] if effect["verdict"] != "unclear"]
     if not summary["effects"]:
         return
-    table = new_table("factor", "change", ">effect", ">95% interval", "verdict")
+    table = new_table("factor", "change", ">effect", ">95% interval", "verdict", ">ms")
     advice: dict[str, list[str]] = defaultdict(list)
     for effect in summary["effects"] + clear[:MAX_ROWS]:
         if isinstance(effect["factor"], list):
             factor, change = " with ".join(effect["factor"]), " with ".join(map(level_text, effect["level"]))
         else:
             factor, change = effect["factor"], f"{level_text(effect['baseline'])} > {level_text(effect['level'])}"
-        style = _STYLES.get(effect["verdict"])
-        table.add_row(factor, change, figure(effect["delta"], "+.3f"), _interval(effect), effect["verdict"], style=style)
+        style, latency = _STYLES.get(effect["verdict"]), figure(effect["cost"]["latency_ms"], "+z.0f")
+        table.add_row(
+            factor, change, figure(effect["delta"], "+.3f"), _interval(effect), effect["verdict"], latency, style=style
+        )
         if effect["advice"]:
             advice[effect["advice"]].append(f"{factor}={level_text(effect['level'])}")
     _line(f"\nEffects on {metric_named(summary['metric']).label}", "bold")
     out.print(table)
+    if len(summary["effects"]) > 1:
+        _line("Verdicts allow for the number of comparisons, so they ask more than the intervals do.", "dim")
     for text, levels in advice.items():
         _line(f"{', '.join(levels)}: {text}", "dim")
     if summary["aliases"]:
         _line(f"Interactions are aliased in {len(summary['aliases'])} groups, which summary.json lists.", "dim")
+
+
+def _print_search(search: dict[str, Any], metric: str) -> None:
+    spent = f"{search['trainings']} trainings, {search['stopped_early']} stopped early, {search['epochs']} epochs"
+    _line(f"\nSearch: {spent}{'; the space is used up' if search['used_up'] else ''}", "bold")
+    if winner := search["winner"]:
+        _line(f"Winner: {describe_levels(winner['levels'])}, with {metric} {winner['searched']:.3f} on val.")
+    if fresh := search["confirmed"]:
+        interval = f"{fresh['low']:.3f} to {fresh['high']:.3f}"
+        _line(f"On {fresh['seeds']} fresh seeds it scores {fresh['mean']:.3f} ({interval}) on {fresh['on']}.")
 
 
 def _print_winners(summary: dict[str, Any]) -> None:
@@ -104,6 +135,7 @@ def _print_winners(summary: dict[str, Any]) -> None:
     if ensemble:
         members = zip(ensemble["weights"], ensemble["members"], strict=True)
         rows["ensemble"] = (ensemble, "\n".join(f"{weight:g} x {_name(member)}" for weight, member in members))
+    rows |= {baseline["name"]: (baseline, "(baseline)") for baseline in summary["baselines"]}
     for title, (winner, names) in rows.items():
         held_out = [figure((winner["held_out"] or {}).get(name)) for name in shown]
         table.add_row(title, names, figure(winner["metrics"][metric]), *held_out)
@@ -116,6 +148,9 @@ def _print_winners(summary: dict[str, Any]) -> None:
         _line(f"Held out, fusion changes {metric} by {gain['delta']:+.3f} ({_interval(gain)}). {verdict}")
     elif ensemble and len(ensemble["members"]) == 1:
         _line("No fusion beat the best trial.")
+    for baseline in (baseline for baseline in summary["baselines"] if baseline["gain"]):
+        gain = baseline["gain"]
+        _line(f"Against {baseline['name']}, what ships changes {metric} by {gain['delta']:+.3f} ({_interval(gain)}).")
 
 
 def _interval(effect: dict[str, Any]) -> str:
@@ -127,4 +162,4 @@ def _name(trial: dict[str, Any]) -> str:
 
 
 def _line(text: str, style: str | None = None) -> None:
-    out.print(text, style=style, soft_wrap=True)
+    out.print(printable(text), style=style, soft_wrap=True)

@@ -86,9 +86,13 @@ class Cluster:
         present = self.ray.cluster_resources().get("GPU", 0) if self.gpus_allowed else 0
         return min(present, self.resources.max_gpus or present)
 
+    @property
+    def local_gpu(self) -> bool:
+        return self.gpus_allowed and bool(gpu_capabilities())
+
     def precision(self) -> Precision:
         if self.address is None:
-            return native_precision(self.gpus_allowed and bool(gpu_capabilities()))
+            return native_precision(self.local_gpu)
         return self.call(native_precision, self.gpus > 0)
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..study.plan import by_training
-from ..study.trials import Training, Trial
+from ..study.trials import Trial
 from .cluster import Cluster
+from .feed import Feed, FixedFeed, Tasks, Watcher
 from .placement import Placement, place
 from .stages import Workspace, needs_worker, score_safely
+from .timing import measure_latencies, untimed
 
 if TYPE_CHECKING:
-    from .tuning import Watcher
     from .worker import Parcel
 
 T = TypeVar("T")
@@ -21,21 +22,29 @@ MAX_SOLO_THREADS = 8
 
 
 class Runner:
-    def __init__(self, cluster: Cluster, work: Workspace, folder: Path) -> None:
-        self.cluster, self.work, self.folder = cluster, work, folder
+    def __init__(self, cluster: Cluster, work: Workspace, folder: Path, note: Callable[[str], None]) -> None:
+        self.cluster, self.work, self.folder, self.note = cluster, work, folder, note
 
-    def pending(self, trials: list[Trial]) -> dict[Training, list[Trial]]:
+    def pending(self, trials: list[Trial]) -> Tasks:
         grouped = by_training(trials)
         return {training: own for training, own in grouped.items() if needs_worker(self.work.store, training, own)}
 
-    def run(self, trials: list[Trial], watcher: "Watcher") -> None:
+    def run(self, trials: list[Trial], watcher: Watcher) -> None:
         if pending := self.pending(trials):
             placement = self.placement([training.variant.recipe.train.workers for training in by_training(trials)])
-            from .tuning import run_trainings
-
-            run_trainings(self.parcel, pending, placement, str(self.cluster.scratch), watcher)
+            self.feed(FixedFeed(pending), placement, watcher)
         for trial in trials:
             score_safely(self.work, trial)
+
+    def feed(self, feed: Feed, placement: Placement, watcher: Watcher) -> None:
+        from .tuning import run_feed
+
+        run_feed(self.parcel, feed, placement, str(self.cluster.scratch), watcher)
+
+    def time(self, trials: list[Trial]) -> None:
+        if arms := untimed(self.work, [trial for trial in trials if self.work.store.has(trial.stages["val"].metrics)]):
+            self.note("Measuring latency.")
+            self.call(measure_latencies, arms)
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """`function(workspace, device, *arguments)` on a worker, where torch may be imported."""

@@ -8,7 +8,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from ..analysis.winners import figures_of
+from ..analysis.held_out import figures_of
 from ..boxes.detections import DetectionSet
 from ..data.dataset import Dataset
 from ..inference.detector import Detector

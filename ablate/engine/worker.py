@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
@@ -14,7 +15,7 @@ from ray import cloudpickle, tune
 
 from ..protocol import Device, Rank
 from ..study.trainers import search_folder
-from ..study.trials import Training, Trial
+from ..study.trials import Training
 from .placement import Placement
 from .stages import Workspace, assist, complete
 
@@ -52,24 +53,11 @@ def worker_device(threads: int) -> Device:
     return Device(gpu=None if ray.get_gpu_ids() else False, threads=threads)
 
 
-def run_training(
-    work: Parcel[Workspace],
-    task: Parcel[tuple[Training, list[Trial]]],
-    placement: Placement,
-    on_step: Callable[[dict[str, float]], None] = lambda row: None,
-) -> None:
-    training, trials = task.open()
-    device = worker_device(placement.threads)
-    complete(work.open_once(), training, trials, device, lambda: _ranks(work, task, training, placement), on_step)
-
-
-def trainable(
-    config: dict[str, Any],
-    work: Parcel[Workspace],
-    tasks: list[Parcel[tuple[Training, list[Trial]]]],
-    placement: Placement,
-) -> None:
-    run_training(work, tasks[config["training"]], placement, tune.report)
+def trainable(config: dict[str, Any], work: Parcel[Workspace], placement: Placement) -> None:
+    workspace, task = work.open_once(), bytes(config["task"])
+    training, trials = pickle.loads(task)
+    ranks = partial(_ranks, work, task, training, placement)
+    complete(workspace, training, trials, worker_device(placement.threads), ranks, tune.report)
 
 
 def call_with(
@@ -82,16 +70,12 @@ class _Assistant:
     def prepare(self, work: Parcel[Workspace]) -> None:
         work.open_once()
 
-    def train(
-        self, work: Parcel[Workspace], task: Parcel[tuple[Training, list[Trial]]], threads: int, rank: Rank
-    ) -> None:
-        assist(work.open_once(), task.open()[0], worker_device(threads), rank)
+    def train(self, work: Parcel[Workspace], task: bytes, threads: int, rank: Rank) -> None:
+        assist(work.open_once(), pickle.loads(task)[0], worker_device(threads), rank)
 
 
 @contextmanager
-def _ranks(
-    work: Parcel[Workspace], task: Parcel[tuple[Training, list[Trial]]], training: Training, placement: Placement
-) -> Iterator[Rank]:
+def _ranks(work: Parcel[Workspace], task: bytes, training: Training, placement: Placement) -> Iterator[Rank]:
     """Sets the other ranks going, and yields this one's place."""
     count = training.variant.recipe.train.workers
     if count == 1:

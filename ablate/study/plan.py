@@ -3,19 +3,19 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import combinations
+from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..recipe import TRAINING_SECTIONS
 from ..store.files import Store
 from ..store.trainings import TrainingFolder
-from .designs import DESIGNS, Arm, Design, Term, with_level
+from .designs import DESIGNS, Arm, Design, Factorial, Term, with_level
+from .factors import Factor, level_text
+from .schema import MAX_TRIALS
 from .settings import Settings
 from .splits import Splits
-from .study import Factor, Study, level_text
+from .study import Study
 from .trials import Training, Trial, TrialMaker, Variant, describe_levels
-
-MAX_TRIALS = 20_000
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,11 @@ class Plan:
     @property
     def trainings(self) -> dict[Training, list[Trial]]:
         return by_training(self.trials)
+
+    @property
+    def folder(self) -> Path:
+        """Of the study's summary, report and bundle."""
+        return self.store.root.parent / self.study.name
 
     def record(self) -> None:
         """Keeps what later plans need: the splits, kept trainings, and what each training was made from."""
@@ -100,9 +105,7 @@ def make_plan(maker: TrialMaker) -> Plan:
         "the same recipe as its baseline."
         for ((factor, level),) in sorted(inert)
     ]
-    if "train.lr" in study.base and any(
-        _keys(f) >= {"train.optimizer"} and "train.lr" not in _keys(f) for f in factors
-    ):
+    if "train.lr" in study.base and any(f.keys >= {"train.optimizer"} and "train.lr" not in f.keys for f in factors):
         notes.append("Every optimizer gets the same train.lr. Remove it from `base`, and each gets one that suits it.")
     weights = study.file.ensemble and study.file.ensemble.weights
     if weights and len(weights) != len(arms):
@@ -114,23 +117,21 @@ def make_plan(maker: TrialMaker) -> Plan:
 def design_of(study: Study) -> Design:
     """Checks the study's shape, which needs no data."""
     factors = study.factors
-    design = DESIGNS[study.file.design](tuple(len(f.levels) for f in factors), tuple(map(changes_training, factors)))
+    varied = () if study.file.design == "search" else factors
+    kind = DESIGNS.get(study.file.design, Factorial)
+    design = kind(tuple(len(factor.levels) for factor in varied), tuple(factor.changes_training for factor in varied))
     count = design.count() * len(study.file.seeds)
     if count > MAX_TRIALS:
         cause = f"{count:,} trials are past the limit of {MAX_TRIALS:,}. Use fewer levels, or `design: screening`."
         raise study.document.error(("factors",), cause)
     if study.file.design != "ladder":  # where a later step may well replace an earlier one
         for first, second in combinations(factors, 2):
-            for key in sorted(_keys(first) & _keys(second)):
+            for key in sorted(first.keys & second.keys) if not (first.when and second.when) else ():
                 raise InputError(
                     f'{second.place}: the factors "{first.name}" and "{second.name}" both set {key}, so one would '
                     "hide the other. Join them into one factor with named levels."
                 )
     return design
-
-
-def changes_training(factor: Factor) -> bool:
-    return any(key.partition(".")[0] in (*TRAINING_SECTIONS, "data", "trainer") for key in _keys(factor))
 
 
 def settings_of(factors: tuple[Factor, ...], arm: Arm) -> Settings:
@@ -141,10 +142,6 @@ def settings_of(factors: tuple[Factor, ...], arm: Arm) -> Settings:
 
 def levels_of(factors: tuple[Factor, ...], arm: Arm) -> dict[str, Any]:
     return {factor.name: factor.levels[level].name for factor, level in zip(factors, arm, strict=True)}
-
-
-def _keys(factor: Factor) -> set[str]:
-    return {key for level in factor.levels for key in level.settings}
 
 
 def _reason(training: Training, last_key: str | None) -> str:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
@@ -15,8 +16,10 @@ from .document import Location
 M = TypeVar("M", bound=BaseModel)
 
 MAX_SEEDS = 1000
+MAX_TRIALS = 20_000
+SEARCHED_TRAININGS = 24
 
-Design = Literal["factorial", "ladder", "leave_one_out", "screening"]
+Design = Literal["factorial", "ladder", "leave_one_out", "screening", "search"]
 
 
 def _as_sources(value: Any) -> Any:
@@ -76,6 +79,48 @@ class Tracking(Section):
     experiment: Annotated[str | None, BeforeValidator(_as_text)] = None
 
 
+class Span(Section):
+    low: int | float
+    high: int | float
+    log: bool = False
+    step: Annotated[int | float, Field(gt=0)] | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        return all(isinstance(number, int) for number in (self.low, self.high, self.step or 1))
+
+    @property
+    def grid(self) -> float | None:
+        """The distance between its values; None if it is continuous."""
+        return self.step or (1 if self.is_whole else None)
+
+
+class SearchSettings(Section):
+    trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] | None = None
+    minutes: Positive | None = None
+    stop_early: bool = True
+    max_latency_ms: Positive | None = None
+    min_fps: Positive | None = None
+    pareto: bool = False
+    start_from: str | None = None
+    confirm: Annotated[int, Field(ge=0, le=MAX_SEEDS)] = 3
+
+    @property
+    def budget(self) -> int:
+        return self.trials or (MAX_TRIALS if self.minutes else SEARCHED_TRAININGS)
+
+    @property
+    def latency_limit(self) -> float | None:
+        return min(filter(None, [self.max_latency_ms, self.min_fps and 1000 / self.min_fps]), default=None)
+
+    @property
+    def times_trials(self) -> bool:
+        return self.pareto or self.latency_limit is not None
+
+    def allows(self, latency_ms: float | None) -> bool:
+        return self.latency_limit is None or (latency_ms is not None and latency_ms <= self.latency_limit)
+
+
 class DataLevel(Section):
     data: Sources
 
@@ -93,6 +138,8 @@ class StudyFile(Section):
     resources: Resources = Resources()
     ensemble: Annotated[Ensemble | None, BeforeValidator(_as_switch)] = Ensemble()
     export: Annotated[Export | None, BeforeValidator(_as_switch)] = Export()
+    search: SearchSettings = SearchSettings()
+    baselines: dict[str, Path] = Field(default_factory=dict)
     mlflow: Tracking = Tracking()
 
 

@@ -82,6 +82,8 @@ def load_splits(study: Study, store: Store) -> Splits:
 
 def _check_metric(study: Study, val: Dataset) -> None:
     metric = study.file.metric
+    if metric_named(metric).protocol == "keypoints":
+        raise study.document.error(("metric",), f"{metric} scores keypoints, and a study's trials give boxes.")
     if lacking := metric_named(metric).lacks(val):
         raise study.document.error(("metric",), f"{metric} needs {lacking}, which val lacks. Choose another metric.")
     present = [val.classes[label].name for label in np.unique(val.objects.flat.labels)]

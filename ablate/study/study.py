@@ -13,24 +13,12 @@ from ..data.sources import Source
 from ..errors import InputError, suggest
 from ..metrics.catalog import metric_named
 from .document import MAX_BYTES, Document, parse_document
+from .factors import Factor, read_factors
 from .schema import DataLevel, StudyFile, validate
 from .settings import SECTIONS, Setting, Settings, read_settings
 
 _FOLDER_NAME = re.compile(r"\w(?:[\w .+()-]{0,98}[\w)])?")
 RESERVED_NAMES = frozenset({"store", "mlflow.db", "mlflow-artifacts"})  # they share the results folder with studies
-
-
-@dataclass(frozen=True)
-class Level:
-    name: Any  # as the summary shows it: the value for a factor that is one key, else the level's name
-    settings: Settings
-
-
-@dataclass(frozen=True)
-class Factor:
-    name: str
-    levels: tuple[Level, ...]  # the first is the baseline
-    place: str
 
 
 @dataclass(frozen=True)
@@ -74,7 +62,11 @@ def load_study(study: str | Path, data: str | Path | None = None, overrides: Map
         raise document.error(("metric",), str(error)) from None
     folder = path.resolve().parent
     file = file.but(data=_anchor(file.data, Path.cwd() if "data" in overrides else folder))
-    factors = tuple(_read_factor(name, levels, document, folder) for name, levels in file.factors.items())
+    if "search" in file.model_fields_set and file.design != "search":
+        raise document.error(("search",), "`search` has no effect without `design: search`.")
+    factors = read_factors(file.factors, document, searched=file.design == "search")
+    for factor in factors:
+        _anchor_levels(factor, folder)
     _refuse_overridden(recipe_overrides, factors)
     return Study(file, document, folder, read_settings(file.base, document, ("base",)) | recipe_overrides, factors)
 
@@ -88,12 +80,6 @@ def parse_overrides(assignments: list[str]) -> dict[str, Any]:
             raise InputError(f"--set {assignment}: write KEY=VALUE, such as train.epochs=2.")
         overrides[key.strip()] = parse_document(value, f"--set {key}").value
     return overrides
-
-
-def level_text(name: Any) -> str:
-    if isinstance(name, list) and len(name) == 2 and all(type(side) is int for side in name):
-        return f"{name[0]}x{name[1]}"
-    return name if isinstance(name, str) else json.dumps(name)
 
 
 def _find(study: str | Path) -> Path:
@@ -143,33 +129,16 @@ def _anchor(sources: tuple[Source, ...], folder: Path) -> tuple[Source, ...]:
     return tuple(map(anchored, sources))
 
 
-def _read_factor(name: str, given: Any, document: Document, folder: Path) -> Factor:
-    location = ("factors", name)
-    if isinstance(given, list):
-        levels = [Level(value, {name: Setting(value, document.place(*location, at))}) for at, value in enumerate(given)]
-    elif isinstance(given, dict) and all(isinstance(values, dict | None) for values in given.values()):
-        levels = [Level(key, read_settings(values or {}, document, (*location, key))) for key, values in given.items()]
-    else:
-        cause = (
-            f'factor "{name}" needs a list of levels, as in `train.optimizer: [sgd, adam]`, '
-            "or named levels, as in `fine: {input.size: 640}`."
-        )
-        raise document.error(location, cause)
-    names = [level_text(level.name) for level in levels]
-    if len(names) < 2:
-        raise document.error(location, f'factor "{name}" needs two levels or more. Put a single value under `base`.')
-    if len(set(names)) < len(names):
-        raise document.error(location, f'factor "{name}" lists a level twice. Keep one.')
-    for level in levels:
+def _anchor_levels(factor: Factor, folder: Path) -> None:
+    for level in factor.levels:
         if setting := level.settings.get("data"):
-            sources = validate(DataLevel, {"data": setting.value}, lambda _: document.place(*location)).data
+            sources = validate(DataLevel, {"data": setting.value}, lambda _: factor.place).data
             level.settings["data"] = Setting(_anchor(sources, folder), setting.place)
-    return Factor(name, tuple(levels), document.place(*location))
 
 
 def _refuse_overridden(overrides: Settings, factors: tuple[Factor, ...]) -> None:
     for factor in factors:
-        for key in overrides.keys() & {key for level in factor.levels for key in level.settings}:
+        for key in overrides.keys() & factor.keys:
             raise InputError(
                 f'--set {key}: the factor "{factor.name}" ({factor.place}) also sets it. '
                 f"Change that factor with --set 'factors.{factor.name}=[...]', or drop it with "

@@ -15,9 +15,10 @@ from ..store.files import Store
 from ..store.keys import digest, digest_data, digest_images
 from ..store.trainings import TrainingFolder
 from .designs import Arm
+from .factors import level_text
 from .settings import Settings, build_recipe, flatten, place_of
 from .splits import Splits
-from .study import Study, level_text
+from .study import Study
 from .trainers import load_trainer, search_folder
 
 

@@ -1,0 +1,79 @@
+"""`ablate run --smoke`: every arm through a few steps and the export, to find a mistake before it costs hours."""
+
+import tempfile
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..analysis.outcomes import read_outcome
+from ..analysis.summary import describe_outcome
+from ..data.dataset import Dataset
+from ..engine.exporting import Shipment, export_bundle
+from ..engine.runner import Runner
+from ..engine.stages import Workspace, describe
+from ..store.files import Store
+from ..study.plan import by_training
+from ..study.splits import Splits
+from ..study.trials import TrialMaker, Variant
+from .observer import Observer
+from .planning import plan_of, prepared
+from .progress import Follower
+
+TRAIN_IMAGES = 16
+VAL_IMAGES = 4
+
+
+def smoke(
+    study: str | Path,
+    *,
+    data: str | Path | None = None,
+    set: Mapping[str, Any] | None = None,
+    results: str | Path = "results",
+    address: str | None = None,
+    observer: Observer | None = None,
+) -> dict[str, Any]:
+    """Recipes are resolved on the whole data, and then trained for one epoch on the densest images. Nothing is kept."""
+    observer = observer or Observer()
+    with prepared(study, data, set, Path(results), address, False) as (maker, cluster):
+        plan, search = plan_of(maker)
+        arms = search.examples if search else [trial for trial in plan.trials if trial.seed == plan.trials[0].seed]
+        trained = {key: _densest(split, TRAIN_IMAGES) for key, split in plan.splits.trained.items()}
+        splits = Splits(plan.splits.whole, {"val": _densest(plan.splits.val, VAL_IMAGES)}, {}, trained)
+        plan.store.root.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".smoke-", dir=plan.store.root.parent) as folder:
+            store = Store(Path(folder))
+            small = TrialMaker(plan.study, splits, store, maker.precision, any_code=False)
+            trials = [
+                small.trial(_one_epoch(replace(arm.training.variant, recipe=arm.recipe)), arm.seed, arm.arm, arm.levels)
+                for arm in arms
+            ]
+            runner = Runner(cluster, Workspace(store, splits, plan.study.file.metric), plan.study.folder, observer.note)
+            runner.run(trials, Follower(plan.study.file.metric, observer, None, runner.pending(trials)))
+            outcomes = {trial: read_outcome(trial) for trial in trials}
+            for first, *_ in by_training(trials).values() if plan.study.file.export else ():
+                try:
+                    if outcomes[first].status == "ok":
+                        runner.call(export_bundle, Shipment([first], [1], None, {}, Path(folder, "model")))
+                except Exception as error:
+                    outcomes[first] = replace(outcomes[first], status="failed", cause=f"Export: {describe(error)}")
+    return {
+        "name": plan.study.name,
+        "smoke": True,
+        "trainings": {"run": len(by_training(trials)), "reused": 0},
+        "trials": [describe_outcome(outcome) for outcome in outcomes.values()],
+        **{"effects": [], "best": None, "ensemble": None, "export": None},
+    }
+
+
+def _densest(data: Dataset, count: int) -> Dataset:
+    return data.take(np.sort(np.argsort(-data.objects.counts, kind="stable")[:count]))
+
+
+def _one_epoch(variant: Variant) -> Variant:
+    """With no score floor either: a barely trained network would otherwise give no box to suppress or compare."""
+    recipe = variant.recipe
+    sections = {"predict": recipe.predict.but(min_score=0.0), "suppress": recipe.suppress.but(min_score=0.0)}
+    return replace(variant, recipe=recipe.but(train=recipe.train.but(epochs=1), **sections))
