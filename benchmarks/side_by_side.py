@@ -11,7 +11,7 @@ class Table:
 
     def __init__(self, description: str | None) -> None:
         parser = argparse.ArgumentParser(description=description)
-        parser.add_argument("--repeats", type=int, default=5)
+        parser.add_argument("--repeats", type=int, default=3)
         parser.add_argument("--cpu-time", action="store_true", help="count CPU time over all threads, not wall time")
         options = parser.parse_args()
         self.repeats, self.clock = options.repeats, time.process_time if options.cpu_time else time.perf_counter
