@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from .output import JsonFlag, err, out, print_json
-from .problems import printable, warn
+from .output import JsonFlag, err, out, print_json, printable
+from .problems import warn
 from .tables import figure, new_table
 
 MergeClassesFlag = Annotated[bool, typer.Option("--merge-classes", help="Treat all classes as one.")]

@@ -3,14 +3,9 @@
 from collections import defaultdict
 from typing import Any
 
-from .output import say
+from .output import printable, say
 
 SHOWN = 3  # of one kind
-
-
-def printable(text: str) -> str:
-    """Names come from files, and must not send commands to the terminal."""
-    return "".join(character if character.isprintable() else "?" for character in text)
 
 
 def warn(problems: list[dict[str, Any]]) -> None:
