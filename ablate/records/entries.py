@@ -10,7 +10,7 @@ from ..store.keys import digest
 from ..store.trainings import Curve
 from ..study.plan import Plan
 from ..study.settings import flatten
-from ..study.study import level_text
+from ..study.factors import level_text
 from ..study.trials import Trial
 
 RUN_STATUS = {"ok": "FINISHED", "stopped": "KILLED", "failed": "FAILED", "diverged": "FAILED", "collapsed": "FAILED"}

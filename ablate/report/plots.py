@@ -1,0 +1,95 @@
+"""The charts that cover the whole study: the ladder, accuracy against latency, and learning curves."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..analysis.outcomes import Outcome
+from ..study.designs import with_level
+from ..study.plan import Plan
+from .charts import Axis, Plot, Series, extent
+from .recipes import RecipeRow, Recipes
+
+MAX_CURVES = 60
+WIDE_RANGE = 8  # latencies that differ by more get a log scale
+
+
+@dataclass(frozen=True)
+class Step:
+    """One bar of the waterfall. The first has no effect, and `start` or `end` is None where trials were lost."""
+
+    row: RecipeRow
+    effect: dict[str, Any] | None
+    start: float | None
+    end: float | None
+
+
+def waterfall(plan: Plan, recipes: Recipes, effects: list[dict[str, Any]]) -> tuple[list[Step], Axis] | None:
+    if plan.study.file.design != "ladder" or not effects or not recipes.ranked:
+        return None
+    by_arm, metric = {row.outcomes[0].trial.arm: row for row in recipes.rows}, recipes.metric
+    steps = [Step(recipes.rows[0], None, None, recipes.rows[0].mean(metric))]
+    for ((factor, level),), effect in zip(plan.design.terms(), effects, strict=True):
+        (block,) = plan.design.blocks(((factor, level),), by_arm.keys())
+        arm = next(arm for arm in block if arm[factor] == level)
+        before, after = by_arm[with_level(arm, factor, 0)], by_arm[arm]
+        steps.append(Step(after, effect, before.mean(metric), after.mean(metric)))
+    return steps, Axis.linear(map(recipes.score, recipes.ranked))
+
+
+def effect_axis(effects: list[dict[str, Any]]) -> Axis:
+    return Axis.linear(
+        [0.0, *(effect[end] for effect in effects for end in ("low", "high") if effect[end] is not None)]
+    )
+
+
+def speed_plot(recipes: Recipes, label: str, limit_ms: float | None) -> Plot | None:
+    points = {row: (row.latency_ms, recipes.score(row)) for row in recipes.ranked if row.latency_ms}
+    if len(points) < 2:
+        return None
+    front = [row for row in recipes.front if row in points]
+    marked = {*front, *recipes.featured} if len(points) > 12 else set(points)
+    dots = [
+        Series(
+            [points[row]],
+            recipes.colour(row) + " efficient" * (row in front),
+            f"{row.name} {row.label}",
+            row.name * (row in marked),
+        )
+        for row in sorted(points, key=lambda row: (row in recipes.featured, row in front))
+    ]
+    times = extent(dots, 0) + ([limit_ms] if limit_ms else [])
+    title = "Latency per image (ms)"
+    x = Axis.log(times, f"{title}, log scale") if max(times) > WIDE_RANGE * min(times) else Axis.linear(times, title)
+    y = Axis.linear(extent(dots, 1), label)
+    lines = [Series([points[row] for row in front], "front", "Pareto front")] if len(front) > 1 else []
+    if limit_ms:
+        lines.append(Series([(limit_ms, y.low), (limit_ms, y.high)], "limit", "Latency limit", "limit"))
+    return Plot(f"{label} against latency", x, y, lines + dots, width=1000, height=380)
+
+
+def learning_plots(recipes: Recipes, label: str) -> list[Plot]:
+    """One line per training: those of the featured recipes, those that went wrong, then as many others as fit."""
+
+    def style(row: RecipeRow, outcome: Outcome) -> str:
+        return recipes.colour(row) if outcome.status in ("ok", "stopped") else "lost"
+
+    rows = [*recipes.featured, *(row for row in recipes.rows if row not in recipes.featured)]
+    trainings: dict[str, tuple[RecipeRow, Outcome]] = {}
+    for row in rows:
+        for outcome in row.outcomes:
+            trainings.setdefault(outcome.trial.training.key, (row, outcome))
+    shown = sorted(trainings.values(), key=lambda pair: style(*pair) == "other")[:MAX_CURVES]
+    curves = [(row, outcome, outcome.trial.training.folder.progress().curve) for row, outcome in reversed(shown)]
+    plots = []
+    for key, title in {f"curve_{recipes.metric}": f"{label} on a validation sample", "loss": "Training loss"}.items():
+        series = [
+            Series(points, f"thin {style(row, outcome)}", f"{row.name} {row.label}, seed {outcome.trial.seed}")
+            for row, outcome, curve in curves
+            if (points := [(step["step"], step[key]) for step in curve if key in step])
+        ]
+        if series:
+            values = sorted(extent(series, 1))
+            wild = key == "loss" and values[0] > 0 and values[-1] > 20 * values[0]  # as on the way to divergence
+            y = Axis.log(values, "Loss, log scale") if wild else Axis.linear(values, "Loss" if key == "loss" else label)
+            plots.append(Plot(title, Axis.linear(extent(series, 0), "Epoch", min_step=1), y, series))
+    return plots
