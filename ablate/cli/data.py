@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from ..errors import InputError
-from .output import JsonFlag, out, print_json
+from .output import JsonFlag, out, print_json, printable
 from .tables import figure, new_table
 
 SHOWN = 5  # problems of one kind
@@ -64,13 +64,8 @@ def data(
             _line(f"{title}: {result[key]}")
 
 
-def _printable(text: str) -> str:
-    """Names come from files, and must not send commands to the terminal."""
-    return "".join(character if character.isprintable() else "?" for character in text)
-
-
 def _line(text: str = "") -> None:
-    out.print(_printable(text), soft_wrap=True)
+    out.print(printable(text), soft_wrap=True)
 
 
 def _print_counts(result: dict[str, Any], every: bool) -> None:
@@ -84,13 +79,13 @@ def _print_counts(result: dict[str, Any], every: bool) -> None:
     for title, parts in (("split", result["splits"]), ("camera", result["cameras"])):
         table = new_table(title, ">images", ">boxes", ">objects", ">groups")
         for name, counts in parts.items():
-            table.add_row(_printable(name), *(f"{count:,}" for count in counts.values()))
+            table.add_row(printable(name), *(f"{count:,}" for count in counts.values()))
         if parts:
             out.print("", table)
     classes = sorted(result["classes"], key=lambda one: -one["objects"])
     table = new_table("class", ">id", ">objects")
     for one in classes if every else classes[:SHOWN_CLASSES]:
-        table.add_row(_printable(one["name"]), str(one["id"]), f"{one['objects']:,}")
+        table.add_row(printable(one["name"]), str(one["id"]), f"{one['objects']:,}")
     if len(classes) > table.row_count:
         table.add_row(f"and {len(classes) - table.row_count:,} more")
     out.print("", table)

@@ -14,7 +14,7 @@ from .detection_readers import DetectionFile
 from .merging import unite_classes
 from .placing import NOMINAL_SIZE
 from .readers.faces import FACE
-from .readers.labels import counted, relabel, some
+from .readers.labels import class_key, counted, relabel, some
 from .readers.mot import PERSON
 from .readers.tree import NameIndex, split_of_folder
 
@@ -55,7 +55,7 @@ def align_to_truth(
     truth = truth.take(wanted)
     if merge_classes:
         merged = replace(truth.truth, flat=relabel(truth.truth.flat, [0] * len(truth.classes)))
-        labelled = truth.labelled.all(axis=1, keepdims=True)
+        labelled = np.asarray(truth.labelled.all(axis=1, keepdims=True))
         if partly := int((truth.labelled.any(axis=1) & ~labelled[:, 0]).sum()):
             message = f"Not scored with classes merged: {counted(partly, 'image')} where only some are labelled."
             problems.append(Problem("partly_labelled", str(files[0].path), message))
@@ -163,8 +163,8 @@ def _image_problems(file: DetectionFile, places: Array, images: Sequence[Image],
         )
     known = places[places != UNKNOWN]
     if len(np.unique(known)) < len(known):
-        place = np.bincount(known).argmax()
-        names = _names([file.images[index] for index in np.flatnonzero(places == place)])
+        place = int(np.bincount(known).argmax())
+        names = _names([file.images[index] for index in np.flatnonzero(places == place).tolist()])
         raise InputError(f"{file.path}: {names} all stand for the truth's {images[place].name}. Keep one of them.")
     problems = []
     if resized := int((_scales(file, places, images) != 1).any(axis=1).sum()):
@@ -197,9 +197,9 @@ def _match_classes(file: DetectionFile, classes: Sequence[Category], numbered_by
         if len(classes) > 1 and len(used):
             raise _mismatch(file, classes)
         return np.zeros(1, np.int64)
-    names = {category.name.casefold(): label for label, category in enumerate(classes)}
+    names = {class_key(category.name): label for label, category in enumerate(classes)}
     names |= {category.name: label for label, category in enumerate(classes)}
-    table = np.array([names.get(one.name, names.get(one.name.casefold(), UNKNOWN)) for one in file.classes], np.int64)
+    table = np.array([names.get(one.name, names.get(class_key(one.name), UNKNOWN)) for one in file.classes], np.int64)
     if file.classes == tuple(classes):
         table = np.arange(len(classes))
     by_id = not file.classes_named and (file.format != "csv" or (table[used] == UNKNOWN).any())

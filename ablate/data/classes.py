@@ -4,12 +4,13 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
+from itertools import compress
 
 import numpy as np
 
 from ..boxes.detections import Array
 from .dataset import ALL_CLASSES, Category, Dataset, Problem
-from .readers.labels import Labels, classes_named, counted, relabel
+from .readers.labels import Labels, class_key, classes_named, counted, relabel
 
 COMMON = 5  # images that a class needs before a lone name counts as its misspelling
 
@@ -51,8 +52,8 @@ def settle_typos(parts: Sequence[Labels], meant: Collection[str]) -> None:
 
 
 def _misspells(name: str, common: str) -> bool:
-    name, common = name.casefold(), common.casefold()
-    if name != common and re.sub(r"\d+", "0", name) == re.sub(r"\d+", "0", common):
+    name, common = class_key(name), class_key(common)
+    if re.sub(r"\d+", "0", name) == re.sub(r"\d+", "0", common):
         return False  # sku_101 and sku_102
     stuck_key = name.startswith(common) and re.search(r"(\D)\1\1", name[len(common) - 1 :])
     swapped = len(name) > 3 and sorted(name) == sorted(common)
@@ -63,20 +64,26 @@ def class_table(own: Sequence[Category], target: Sequence[Category]) -> Array:
     """[own] each class's label among `target`, by name, or `ALL_CLASSES` where it has none."""
     if tuple(own) == tuple(target):
         return np.arange(len(own))
-    index = {category.name: label for label, category in enumerate(target)}
-    return np.array([index.get(category.name, ALL_CLASSES) for category in own], np.int64)
+    index = {class_key(category.name): label for label, category in enumerate(target)}
+    return np.array([index.get(class_key(category.name), ALL_CLASSES) for category in own], np.int64)
+
+
+def among(classes: Sequence[Category], names: Collection[str]) -> Array:
+    """[classes] bool."""
+    keys = set(map(class_key, names))
+    return np.array([class_key(category.name) in keys for category in classes], bool)
 
 
 def keep_classes(dataset: Dataset, names: Collection[str], place: str) -> Dataset:
     """Leaves out the boxes of all other classes."""
-    wanted = np.array([category.name in names for category in dataset.classes], bool)
+    wanted = among(dataset.classes, names)
     keep = np.append(wanted, True)[dataset.truth.flat.labels]
     truth = dataset.truth.where(keep)
     lost = (dataset.truth.counts - truth.counts).tolist()
     message = f"Left out {counted(sum(lost), 'box')} whose class is not in the source's `classes`."
     return replace(
         dataset,
-        classes=tuple(category for category in dataset.classes if category.name in names),
+        classes=tuple(compress(dataset.classes, wanted)),
         images=tuple(
             replace(image, dropped_boxes=image.dropped_boxes + count)
             for image, count in zip(dataset.images, lost, strict=True)

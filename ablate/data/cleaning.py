@@ -19,7 +19,7 @@ EDGE_SLACK = 1.0  # pixels past the edge that are only rounding
 
 def refuse_crowded(counts: Array, names: Sequence[str], files: Sequence[object]) -> None:
     if counts.max(initial=0) > MAX_BOXES_PER_IMAGE:
-        worst = counts.argmax()
+        worst = int(counts.argmax())
         raise InputError(
             f"{files[worst]}: {names[worst]} has {counts[worst]:,} boxes, and the limit is {MAX_BOXES_PER_IMAGE:,} "
             "per image. Check that the rows name the right images, or cut the image into tiles."
@@ -81,7 +81,7 @@ def _check_boxes(labels: Labels, rows: Detections, sizes: Array, problems: list[
     """[N] the rows to leave out."""
     starts, ends = rows.boxes[:, :2], rows.boxes[:, 2:]
     frames = np.where(sizes > 0, sizes, np.inf).astype(np.float32)[labels.owners]
-    absurd = ~(np.abs(rows.boxes) < MAX_COORDINATE).all(axis=1)
+    absurd = out_of_range(rows.boxes)
     empty = ~absurd & (ends <= starts).any(axis=1)
     outside = absurd | (~empty & ((starts >= frames) | (ends <= 0)).any(axis=1))
     if "track" in rows.extras:
@@ -111,6 +111,11 @@ def _check_boxes(labels: Labels, rows: Detections, sizes: Array, problems: list[
     return bad
 
 
+def out_of_range(boxes: Array) -> Array:
+    """[N] the boxes with a coordinate that is huge, or no number."""
+    return np.asarray(~(np.abs(boxes) < MAX_COORDINATE).all(axis=1))
+
+
 def repeated_rows(rows: Detections, owners: Array) -> Array:
     """[N] the rows that equal an earlier one in image, class, box and score."""
     # Sorting one 64-bit hash is several times faster than sorting by seven columns.
@@ -129,6 +134,6 @@ def _take_heads(truth: DetectionSet) -> DetectionSet:
     """Moves the head boxes out of the truth. Where a row has none, its body is an ignore region for heads."""
     extras = truth.flat.extras
     heads, hidden = extras.pop("head"), extras.pop("head_ignore")
-    usable = (heads[:, 2:] > heads[:, :2]).all(axis=1) & (np.abs(heads) < MAX_COORDINATE).all(axis=1)
+    usable = ~out_of_range(heads) & (heads[:, 2:] > heads[:, :2]).all(axis=1)
     boxes = np.where(usable[:, None], heads, truth.flat.boxes)
     return DetectionSet(Detections(boxes, extras={"ignore": hidden | extras["ignore"] | ~usable}), truth.offsets)

@@ -33,7 +33,7 @@ def write_contact_sheet(dataset: Dataset, path: Path) -> bool:
         densest = present[dataset.truth.counts[present].argmax()]
         others = present[present != densest]
         chosen = np.append(densest, others[evenly(len(others), COLUMNS * ROWS - 1)])
-    cells = [_cell(dataset, index) for index in chosen]
+    cells = [_cell(dataset, index) for index in chosen.tolist()]
     cells += [np.zeros_like(cells[0])] * (-len(cells) % COLUMNS)
     sheet = np.vstack([np.hstack(cells[start : start + COLUMNS]) for start in range(0, len(cells), COLUMNS)])
     with replacing(path) as partial:

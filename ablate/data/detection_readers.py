@@ -10,9 +10,8 @@ import numpy as np
 
 from ..boxes.detections import Array, Detections, DetectionSet
 from ..errors import InputError
-from .cleaning import refuse_crowded, repeated_rows
+from .cleaning import out_of_range, refuse_crowded, repeated_rows
 from .dataset import Category, Image, Problem
-from .limits import MAX_COORDINATE
 from .readers import coco
 from .readers.box_csv import read_box_csv
 from .readers.faces import BLOCK_START, ellipse_boxes, read_blocks
@@ -66,8 +65,8 @@ def _finish(path: Path, labels: Labels) -> DetectionFile:
     def first(marked: Array) -> tuple[str, int]:
         return str(labels.files[owners[marked.argmax()]]), int(labels.lines[marked.argmax()])
 
-    absurd = ~((np.abs(rows.boxes) < MAX_COORDINATE).all(axis=1) & np.isfinite(rows.scores))
-    inverted = (rows.boxes[:, 2:] < rows.boxes[:, :2]).any(axis=1)
+    absurd = out_of_range(rows.boxes) | ~np.isfinite(rows.scores)
+    inverted = np.asarray((rows.boxes[:, 2:] < rows.boxes[:, :2]).any(axis=1))
     if absurd.any():
         raise InputError("{}:{}: a coordinate or score is out of all range. Correct it.".format(*first(absurd)))
     if inverted.sum() > max(2, len(rows) / 10):
@@ -112,20 +111,20 @@ def _read_coco(path: Path) -> Labels:
     tracks: dict[coco.Id, int] = {}
     scored = False
     for chunk, chunk_lines in coco.annotation_chunks(data, file.annotations or [], path):
-        image_ids, class_ids = [one.image_id for one in chunk], [one.category_id for one in chunk]
+        image_ids, class_ids = coco.column(chunk, "image_id"), coco.column(chunk, "category_id")
         for image_id in () if lists_images else dict.fromkeys(image_ids):
             if image_index.setdefault(image_id, len(file.images)) == len(file.images):
                 file.images.append(coco.CocoImage(image_id))
         for class_id in () if lists_classes else sorted(set(class_ids)):
             if class_index.setdefault(class_id, len(file.categories)) == len(file.categories):
                 file.categories.append(coco.CocoCategory(class_id))
-        scores = np.array([one.score for one in chunk], np.float64)
+        scores = np.array(coco.column(chunk, "score"), np.float64)
         scored |= not np.isnan(scores).all()
         refuse_rows(np.isnan(scores) & scored, path, chunk_lines, 'a detection has no "score". Give each one.')
         extras = {}
-        if any(one.keypoints for one in chunk):
+        if any(coco.column(chunk, "keypoints")):
             extras["keypoints"] = coco.keypoints_of(chunk, path, chunk_lines)
-        if any(one.track_id is not None for one in chunk):
+        if set(coco.column(chunk, "track_id")) != {None}:
             extras["track"] = np.array([coco.track_number(one.track_id, tracks) for one in chunk], np.int64)
         labels = coco.look_up(class_ids, class_index, "category", path, chunk_lines)
         parts.append(Detections(coco.boxes_of(chunk, path, chunk_lines), scores if scored else None, labels, extras))

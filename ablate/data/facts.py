@@ -42,7 +42,12 @@ class Facts(NamedTuple):
 def inspect_images(paths: Sequence[str]) -> list[Facts]:
     """A frame takes its facts from its video, which is not decoded."""
     frames = [video_and_frame(path) for path in paths]
-    files = _inspect_files([str(frame[0]) if frame else path for frame, path in zip(frames, paths, strict=True)])
+    try:
+        files = _inspect_files([str(frame[0]) if frame else path for frame, path in zip(frames, paths, strict=True)])
+    except sqlite3.Error as error:
+        raise InputError(
+            f"{cache_folder('images')}: {error}. Delete this cache, or move it with ABLATE_CACHE."
+        ) from error
     return [_of_frame(facts, frame[1]) if frame else facts for frame, facts in zip(frames, files, strict=True)]
 
 

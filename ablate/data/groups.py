@@ -61,7 +61,7 @@ def assign_groups(images: Sequence[Image], thumbnails: Mapping[str, bytes]) -> t
 
 def leak_problems(images: Sequence[Image], alike: Sequence[Link]) -> list[Problem]:
     """Duplicates anywhere, and whatever ties one split to another."""
-    problems, told = [], set()
+    problems, told, close = [], set(), set()
     for first, second in alike:
         one, other = images[first], images[second]
         exact = one.digest == other.digest
@@ -78,6 +78,12 @@ def leak_problems(images: Sequence[Image], alike: Sequence[Link]) -> list[Proble
         elif exact:
             message = f"It is the same file as {one.name}. Both are kept, in one group."
             problems.append(Problem("duplicate_image", other.path, message))
+        else:
+            close |= {first, second}
+    if close:
+        names = some([images[index].name for index in sorted(close)])
+        message = f"{len(close):,} images have a near-duplicate in their own split ({names}). They are kept, in groups."
+        problems.append(Problem("near_duplicates", images[min(close)].path, message))
     for name, group in members(image.group for image in images).items():
         splits = sorted({images[index].split for index in group})
         if len(splits) > 1 and name + "\t" not in told:

@@ -35,7 +35,7 @@ def heads_from_keypoints(dataset: Dataset) -> Dataset:
 
     # People are the classes that have keypoints anywhere. Where they are not labelled, heads are not either.
     people = np.unique(flat.labels[(points[..., 2] > 0).any(axis=1) & (flat.labels >= 0)])
-    labelled = dataset.labelled[:, people].all(axis=1)
+    labelled = np.asarray(dataset.labelled[:, people].all(axis=1))
     own = np.zeros(len(dataset), bool) if dataset.heads_labelled is None else dataset.heads_labelled
     heads = heads.where((np.isin(flat.labels, people) | (flat.labels < 0)) & labelled[heads.image_of_row])
     if dataset.heads is not None:

@@ -9,14 +9,14 @@ import numpy as np
 
 from ..boxes.detections import Detections
 from ..errors import InputError, suggest
-from .classes import keep_classes, settle_typos
+from .classes import among, keep_classes, settle_typos
 from .cleaning import clean
 from .dataset import Dataset, Image, Problem
 from .facts import inspect_images
 from .groups import assign_groups, leak_problems
 from .merging import merge, no_boxes, unite_classes, with_classes
 from .readers.formats import read_labels
-from .readers.labels import CLIP, Labels, counted, some
+from .readers.labels import CLIP, Labels, class_key, counted, some
 from .readers.tree import Tree
 from .sources import Source, compile_pattern
 from .splits import assign_splits
@@ -42,7 +42,8 @@ def load_dataset(data: str | Path | Sequence[Source], *, recorded: Mapping[str, 
     dataset = merge(parts, [part.images[0].camera or f"source{number}" for number, part in enumerate(parts, 1)])
     dataset = _mark_labelled(dataset, sources, [len(part) for part in parts])
     images, alike = assign_groups(dataset.images, thumbnails)
-    images = assign_splits(images, dataset.labelled.any(axis=1).tolist(), recorded or {})
+    pinned = np.repeat([source.split == "train" for source in sources], [len(part) for part in parts])
+    images = assign_splits(images, np.asarray(dataset.labelled.any(axis=1)), pinned, recorded or {})
     return replace(dataset, images=tuple(images), problems=dataset.problems + tuple(leak_problems(images, alike)))
 
 
@@ -87,7 +88,7 @@ def _load_source(source: Source, number: int, thumbnails: dict[str, bytes]) -> D
 def _narrow(dataset: Dataset, source: Source, known: set[str]) -> Dataset:
     """Keeps to the source's `classes` and `role`. `known` has the class names of all sources."""
     for name in source.classes or ():
-        if name not in known:
+        if class_key(name) not in map(class_key, known):
             raise InputError(f'{source.path}: `classes` lists "{name}", which the data lacks. {suggest(name, known)}')
     if source.classes is not None:
         dataset = keep_classes(dataset, source.classes, str(source.path))
@@ -158,14 +159,13 @@ def _as_heads(dataset: Dataset) -> Dataset:
         truth=no_boxes(len(dataset)),
         labelled=np.zeros((len(dataset), 0), bool),
         heads=heads if dataset.heads is None else dataset.heads,
-        heads_labelled=dataset.labelled.any(axis=1),
+        heads_labelled=np.asarray(dataset.labelled.any(axis=1)),
     )
 
 
 def _mark_labelled(dataset: Dataset, sources: Sequence[Source], counts: Sequence[int]) -> Dataset:
     """A source may list a class that only other sources show: its images then count as free of that class."""
-    names = [category.name for category in dataset.classes]
     for source, end, count in zip(sources, np.cumsum(counts), counts, strict=True):
         if source.classes is not None and source.role == "objects":
-            dataset.labelled[end - count : end, np.isin(names, source.classes)] = True
+            dataset.labelled[end - count : end, among(dataset.classes, source.classes)] = True
     return dataset

@@ -9,7 +9,7 @@ import numpy as np
 from ..boxes.detections import Detections, DetectionSet
 from .classes import class_table
 from .dataset import Category, Dataset, Image
-from .readers.labels import join_rows, relabel
+from .readers.labels import class_key, join_rows, relabel
 
 
 def unite_classes(lists: Sequence[Sequence[Category]]) -> tuple[Category, ...]:
@@ -21,10 +21,10 @@ def unite_classes(lists: Sequence[Sequence[Category]]) -> tuple[Category, ...]:
     united: dict[str, Category] = {}
     taken = set()
     for category in everything:
-        if category.name not in united:
+        if (key := class_key(category.name)) not in united:
             if category.id in taken:
                 spare += 1
-            united[category.name] = replace(category, id=spare) if category.id in taken else category
+            united[key] = replace(category, id=spare) if category.id in taken else category
             taken.add(category.id)
     return tuple(united.values())
 

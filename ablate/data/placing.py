@@ -56,7 +56,7 @@ def place(labels: Labels, facts: Sequence[Facts]) -> tuple[Detections, Array, li
     if "mask" in extras:
         shapes = zip(extras.pop("mask"), labels.owners, strict=True)
         masks = objects_array([_encode(shape, maps[owner], *sizes[owner].tolist()) for shape, owner in shapes])
-        for row in np.flatnonzero(np.equal(masks, None)):
+        for row in np.flatnonzero([mask is None for mask in masks]):
             file, masks[row] = str(labels.files[labels.owners[row]]), b""
             problems.append(Problem("bad_mask", file, "A mask is damaged. Its box is kept.", int(labels.lines[row])))
         if any(masks):
@@ -73,7 +73,7 @@ def _reconcile(labels: Labels, facts: Sequence[Facts], sizes: Array, maps: Array
     reach = np.zeros((len(sizes), 2))  # of the box centres, as full boxes may leave the image
     np.fmax.at(reach, labels.owners, (labels.rows.boxes[:, :2] + labels.rows.boxes[:, 2:]) / 2)
     problems = []
-    for index in differing:
+    for index in differing.tolist():
         said, real = stated[index], sizes[index]
         scale = real / said
         fits_said, fits_real = (reach[index] <= said).all(), (reach[index] <= real).all()

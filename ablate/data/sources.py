@@ -22,7 +22,9 @@ class Source(BaseModel):
     camera: str | None = None
     group: str | None = None
     split: Literal["train", "val", "test", "auto"] | None = None  # None keeps the source's own; auto makes a new one
-    classes: tuple[str, ...] | None = Field(None, min_length=1)  # those that it labels; None for all that it names
+    classes: tuple[str, ...] | None = Field(
+        default=None, min_length=1
+    )  # those that it labels; None for all that it names
     role: Literal["objects", "heads"] = "objects"  # a heads source only feeds head co-training
     missing_labels: MissingLabels | None = None  # what an image with no YOLO file is: background, or left out
 

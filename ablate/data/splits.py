@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
+from ..boxes.detections import Array
 from .dataset import Image
 from .facts import digest_of
 from .groups import members
@@ -10,16 +13,20 @@ from .groups import members
 VAL_SHARE = 0.2
 
 
-def assign_splits(images: Sequence[Image], scored: Sequence[bool], recorded: Mapping[str, str]) -> list[Image]:
-    """`scored` marks the images that have labels to score against; no other is put in val.
+def assign_splits(images: Sequence[Image], scored: Array, pinned: Array, recorded: Mapping[str, str]) -> list[Image]:
+    """Images with no split are ours to place, and so are those in train if nothing is in val.
 
-    Images with no split are ours to place, and so are those in train if nothing is in val.
+    `scored` [images] marks those that have labels to score against; no other is put in val. `pinned` [images] marks
+    those that a source's `split` puts in train, which give up a part only if no others can.
     """
-    has_val = any(image.split == "val" and usable for image, usable in zip(images, scored, strict=True))
-    ours = ("",) if has_val or any(not image.split for image in images) else ("", "train")
+    given = np.array([image.split for image in images])
+    ours = scored & (given == "")
+    if not (scored & (given == "val")).any():
+        spare = scored & (given == "train")
+        ours |= spare & ~pinned
+        ours = ours if ours.any() else spare
     splits = [
-        image.split if image.split not in ours else _recalled(image, recorded) if usable else "train"
-        for image, usable in zip(images, scored, strict=True)
+        _recalled(image, recorded) if own else image.split or "train" for image, own in zip(images, ours, strict=True)
     ]
     undecided = []
     for group in members(image.group for image in images).values():
@@ -31,9 +38,10 @@ def assign_splits(images: Sequence[Image], scored: Sequence[bool], recorded: Map
 
     # The order follows content, so that neither names nor places decide. Each camera gets its own share.
     undecided.sort(key=lambda group: min(images[i].digest or digest_of(ascii(images[i].name).encode()) for i in group))
+    of_camera = members(f"camera {images[group[0]].camera}" for group in undecided)
     for camera, pool in members(f"camera {image.camera}" for image in images).items():
-        pool = [index for index in pool if images[index].split in ours and scored[index]]
-        groups = [group for group in undecided if f"camera {images[group[0]].camera}" == camera]
+        pool = [index for index in pool if ours[index]]
+        groups = [undecided[index] for index in of_camera.get(camera, ())]
         held = sum(splits[index] == "val" for index in pool)
         chosen = _choose(groups, VAL_SHARE * len(pool) - held)
         if groups and not held and not chosen and len(pool) > min(map(len, groups)):

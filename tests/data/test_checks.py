@@ -48,7 +48,7 @@ def test_a_coco_problem_names_the_line_of_its_annotation(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "typo"),
-    [("persn", True), ("Person", True), ("personddddaw", True), ("personnel_van", False), ("dog", False)],
+    [("persn", True), ("preson", True), ("personddddaw", True), ("personnel_van", False), ("dog", False)],
 )
 def test_a_mistyped_class_becomes_an_ignore_region(tmp_path, name, typo):
     photos(tmp_path, 6)
@@ -67,6 +67,8 @@ def test_a_mistyped_class_becomes_an_ignore_region(tmp_path, name, typo):
         ("a.csv", "a.jpg,1,2,30,40,can\na.jpg,1,two,30,40,can\n", 'a.csv:2: "two" is not a number'),
         ("a.csv", "a.jpg,1,2,30,40,can\na.jpg,1,2,30,can\n", "a.csv:2: the first row has 6 columns"),
         ("a.csv", 'a.jpg,1,2,30,40,can\na.jpg,1,2,"1,030",40,can\n', "a.csv:2: .*decimals or thousands"),
+        ("a.csv", "a.jpg;1;2;30;40;can\na.jpg;1;2;1.030;40;can\n", "a.csv:2: .*decimals or thousands"),
+        ("a.csv", "a.jpg,1,2,30,40,,200,100\n", "a.csv:1: the class is blank"),
         ("a.csv", "photo,a,b,c,d,kind\na.jpg,1,2,30,40,can\n", "a.csv:1: cannot tell the columns"),
         ("a.csv", "a.jpg,1,2,30,40,café\n".encode("latin-1"), "a.csv:1: .*UTF-8"),
         ("a.csv", "a.jpg,1,2,30,40,can\n" * 100_001, "limit is 100,000"),
@@ -83,6 +85,12 @@ def test_a_mistyped_class_becomes_an_ignore_region(tmp_path, name, typo):
 def test_refusals_name_the_place_and_the_cause(tmp_path, name, content, message):
     with pytest.raises(InputError, match=message):
         load_dataset(save(tmp_path / name, content))
+
+
+def test_spellings_of_a_class_are_one_class(tmp_path):
+    names = ["café", "CAFÉ", "cafe\u0301", "\uff43afé.", "A", "a"]
+    dataset = load_dataset(save(tmp_path / "a.csv", "".join(f"a.jpg,1,2,30,40,{name}\n" for name in names)))
+    assert [dataset.classes[label].name for label in dataset.truth.flat.labels] == ["café"] * 4 + ["A", "a"]
 
 
 def test_an_image_past_the_pixel_limit_is_refused_from_its_header(tmp_path):
@@ -142,6 +150,17 @@ def test_a_made_split_goes_by_group_and_never_moves_an_image(tmp_path):
     assert second.items() >= sides(first).items()
     assert all(second[f"again_{image.name}"] == image.split for image in first.images[:20])
     assert list(second.values()).count("val") == 16
+
+
+def test_a_new_source_moves_nothing_and_a_train_source_stays_whole(tmp_path):
+    photos(tmp_path / "old" / "train", 10)
+    old, new = Source(path=tmp_path / "old"), Source(path=photos(tmp_path / "new", 10, first=10))
+    first = load_dataset([old])
+    second = load_dataset([old, new], recorded={image.digest: image.split for image in first.images})
+    assert sides(second).items() >= sides(first).items()
+    assert (len(first.split("val")), len(second.split("val"))) == (2, 4)
+    pinned = load_dataset([old.model_copy(update={"split": "train"}), new])
+    assert [image.split for image in pinned.images[:10]] == ["train"] * 10
 
 
 def test_a_record_does_not_override_the_users_split(tmp_path):

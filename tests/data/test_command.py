@@ -2,20 +2,16 @@ import json
 
 import label_files as files
 import pytest
-import typer
 from typer.testing import CliRunner
 
 from ablate.api.data import describe_data
-from ablate.cli.data import data
+from ablate.cli.main import app
 from ablate.data.pixels import read_image
-
-app = typer.Typer()
-app.command()(data)
 
 
 def test_json_describes_the_data_and_the_sheet_shows_its_boxes(tmp_path):
     files.mot(tmp_path / "set")
-    result = CliRunner().invoke(app, [str(tmp_path / "set"), "--json", "--sheet", str(tmp_path / "s.png")])
+    result = CliRunner().invoke(app, ["data", str(tmp_path / "set"), "--json", "--sheet", str(tmp_path / "s.png")])
     found = json.loads(result.stdout)
     assert (found["format"], found["images"], found["boxes"], found["empty_images"]) == ("mot", 3, 5, 1)
     assert found["classes"] == [{"id": 1, "name": "person", "objects": 5}]
@@ -37,6 +33,6 @@ def test_crowding_and_anchor_coverage(tmp_path):
 
 def test_names_are_printed_as_text(tmp_path):
     path = files.save(tmp_path / "boxes.csv", "a\x1b[2J.jpg,1,2,30,40,[bold]can[/]\n")
-    printed = CliRunner().invoke(app, [str(path)]).stdout
+    printed = CliRunner().invoke(app, ["data", str(path)]).stdout
     assert "[bold]can[/]" in printed
     assert "[2J.jpg is missing" in printed and "\x1b" not in printed

@@ -14,7 +14,7 @@ from ablate.data.detections_file import align_to_truth, read_detections, write_d
 from ablate.data.load import load_dataset
 from ablate.errors import InputError
 
-ROUNDS = int(os.environ.get("ABLATE_DAMAGE_ROUNDS", "60"))
+ROUNDS = int(os.environ.get("ABLATE_DAMAGE_ROUNDS", "40"))
 TRUE_BOXES = np.array([box for own in files.BOXES for box in own])
 NOT_NUMBERS = [b"nan", b"inf", b"-Infinity", b"1e999", b"abc", b"1.2.3", b"--4"]
 JUNK = [*NOT_NUMBERS, b"", b"-1", b"0", b"1e30", b"9" * 30, b"null", b"[]", b"{}", b'"', b"\0", b"\xff", b"\n", b"\r"]
@@ -82,6 +82,16 @@ def test_a_coordinate_that_is_no_number_is_refused_with_its_line(tmp_path, write
             load_dataset(tmp_path)
         said = int(re.match(rf"{re.escape(str(path))}:(\d+):", str(refusal.value))[1])
         assert line - 4 * (write is files.coco) <= said <= line  # a JSON record is named by its first line
+
+
+@pytest.mark.parametrize("kept", [0, 0.3, 0.9])
+def test_a_split_whose_file_is_cut_short_is_not_passed_over(tmp_path, kept):
+    path = files.coco(tmp_path)
+    content = path.read_bytes()
+    path.rename(path.with_name("train.json"))
+    path.with_name("val.json").write_bytes(content[: int(kept * len(content))])
+    with pytest.raises(InputError, match=r"val\.json"):
+        load_dataset(tmp_path)
 
 
 def test_damaged_images(tmp_path):

@@ -61,10 +61,11 @@ def read_box_csv(path: Path) -> Labels:
     firsts = np.unique(owners, return_index=True)[1]
 
     boxes = _boxes(table, roles)
-    boxed = ~np.isnan(boxes).all(axis=1)  # a row without coordinates lists an image with no objects
+    boxed = np.asarray(~np.isnan(boxes).all(axis=1))  # a row without coordinates lists an image with no objects
     refuse_rows(boxed & np.isnan(boxes).any(axis=1), path, table.lines, "a coordinate is blank. Give all four.")
     for role in roles.keys() & {"class", "score"}:
-        refuse_rows(boxed & table.blank(roles[role]), path, table.lines, f"the {role} is blank. Fill it in.")
+        rule = f"the {role} is blank. Fill it in, or remove the row if it is no box."
+        refuse_rows(boxed & table.blank(roles[role]), path, table.lines, rule)
     names, codes = table.texts(roles["class"]) if "class" in roles else ([], np.zeros(len(boxes), np.int64))
     names = [re.sub(r"^(\d+)[.,]0+$", r"\1", name) for name in names]  # a spreadsheet's 3.0 is class 3
     used, rows, labels = np.unique(codes[boxed], return_index=True, return_inverse=True)
@@ -93,7 +94,8 @@ def read_box_csv(path: Path) -> Labels:
         format="csv",
         classes=classes,
         images=[
-            Image(name, "", *size, split=split) for name, size, split in zip(index, sizes.tolist(), splits, strict=True)
+            Image(name, "", size[0], size[1], split=split)
+            for name, size, split in zip(index, sizes.tolist(), splits, strict=True)
         ],
         files=[path] * len(index),
         rows=Detections(boxes[boxed], scores, labels, extras),

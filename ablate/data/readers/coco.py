@@ -1,7 +1,10 @@
 """COCO JSON: boxes, masks, keypoints and crowd regions. CrowdPose and most labelling tools write it too."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain, repeat
+from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -54,7 +57,7 @@ class Rle(msgspec.Struct):
 class Annotation(msgspec.Struct, gc=False):
     image_id: Id
     category_id: int
-    bbox: list[float] | None = None
+    bbox: tuple[float, ...] | None = None
     area: float | None = None
     iscrowd: bool | int | None = None
     score: float | None = None
@@ -89,8 +92,8 @@ def read_coco(path: Path, tree: Tree) -> Labels:
     parts, owners, lines = [], [np.empty(0, np.int64)], [np.empty(0, np.int64)]
     tracks: dict[Id, int] = {}
     for chunk, chunk_lines in annotation_chunks(data, file.annotations or [], path):
-        owners.append(look_up([one.image_id for one in chunk], image_index, "image", path, chunk_lines))
-        labels = look_up([one.category_id for one in chunk], class_index, "category", path, chunk_lines)
+        owners.append(look_up(column(chunk, "image_id"), image_index, "image", path, chunk_lines))
+        labels = look_up(column(chunk, "category_id"), class_index, "category", path, chunk_lines)
         parts.append(_rows(chunk, tracks, path, chunk_lines).but(labels=labels))
         lines.append(chunk_lines)
     rows = join_rows(parts)
@@ -161,6 +164,10 @@ def _lines(data: bytes, entries: Sequence[msgspec.Raw]) -> Array:
     return lines
 
 
+def column(chunk: Sequence[Annotation], field: str) -> list[Any]:
+    return list(map(attrgetter(field), chunk))
+
+
 def index_by_id(ids: Sequence[Id], noun: str, path: Path) -> dict[Id, int]:
     """Knows 7 and "7" alike, as some tools mix them."""
     index: dict[Id, int] = {}
@@ -174,8 +181,8 @@ def index_by_id(ids: Sequence[Id], noun: str, path: Path) -> dict[Id, int]:
 
 
 def look_up(ids: Sequence[Id], index: dict[Id, int], noun: str, path: Path, lines: Array) -> Array:
-    found = np.array([index.get(one, -1) for one in ids], np.int64)
-    unknown = ids[found.argmin()]
+    found = np.fromiter(map(index.get, ids, repeat(-1)), np.int64, len(ids))
+    unknown = ids[int(found.argmin())]
     rule = f"an annotation has the {noun} id {unknown}, which the file does not list. Add that {noun}, or correct it."
     refuse_rows(found < 0, path, lines, rule)
     return found
@@ -186,7 +193,7 @@ def boxes_of(chunk: Sequence[Annotation], path: Path, lines: Array) -> Array:
     boxes = [one.bbox or _box_around(one) for one in chunk]
     rule = 'an annotation needs a "bbox" of four numbers: x, y, width, height.'
     refuse_rows(np.fromiter(map(len, boxes), np.int64, len(boxes)) != 4, path, lines, rule)
-    return corners(boxes)
+    return corners(np.fromiter(chain.from_iterable(boxes), np.float64, 4 * len(boxes)))
 
 
 def _box_around(annotation: Annotation) -> list[float]:
@@ -206,7 +213,7 @@ def _outline(annotation: Annotation) -> list[Array] | dict[str, object] | None:
         return {"size": list(shape.size), "counts": shape.counts}
     if not shape:
         return None
-    polygons = [part for part in shape if isinstance(part, list)] or [shape]
+    polygons: list[Any] = [part for part in shape if isinstance(part, list)] or [shape]
     return [np.reshape(part, (-1, 2)) for part in polygons if len(part) >= 6 and len(part) % 2 == 0] or None
 
 
@@ -216,7 +223,7 @@ def keypoints_of(chunk: Sequence[Annotation], path: Path, lines: Array) -> Array
     rule = '"keypoints" must hold x, y and visibility for each point, and at most 1,000 points.'
     refuse_rows((lengths % 3 != 0) | (lengths > 3000), path, lines, rule)
     points = np.zeros((len(chunk), lengths.max()), np.float32)
-    for row in np.flatnonzero(lengths):
+    for row in np.flatnonzero(lengths).tolist():
         points[row, : lengths[row]] = chunk[row].keypoints
     return points.reshape(len(chunk), -1, 3)
 
@@ -224,20 +231,20 @@ def keypoints_of(chunk: Sequence[Annotation], path: Path, lines: Array) -> Array
 def _rows(chunk: Sequence[Annotation], tracks: dict[Id, int], path: Path, lines: Array) -> Detections:
     boxes = boxes_of(chunk, path, lines)
     extras = {
-        "ignore": np.array([bool(one.iscrowd) for one in chunk]),
-        "area": np.array([one.area or np.nan for one in chunk]),
+        "ignore": np.array(column(chunk, "iscrowd"), bool),
+        "area": np.array(column(chunk, "area"), np.float64),
     }
-    if any(one.segmentation for one in chunk):
+    if any(column(chunk, "segmentation")):
         extras["mask"] = objects_array([_outline(one) for one in chunk])
-    if any(one.keypoints for one in chunk):
+    if any(column(chunk, "keypoints")):
         extras["keypoints"] = keypoints_of(chunk, path, lines)
-    if any(one.vbox for one in chunk):
+    if any(column(chunk, "vbox")):
         visible = corners([one.vbox or NO_BOX for one in chunk])
         extras["visible"] = np.where(np.isnan(visible), boxes, visible).astype(np.float32)
-    if any(one.hbox for one in chunk):
+    if any(column(chunk, "hbox")):
         extras["head"] = corners([one.hbox or NO_BOX for one in chunk]).astype(np.float32)
         extras["head_ignore"] = np.array([bool(one.head_ignore) for one in chunk])
-    if any(one.track_id is not None for one in chunk):
+    if set(column(chunk, "track_id")) != {None}:
         extras["track"] = np.array([track_number(one.track_id, tracks) for one in chunk], np.int64)
     return Detections(boxes, extras=extras)
 

@@ -1,5 +1,6 @@
 """What every reader returns: the labels as the files state them, before the images are looked at."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -52,17 +53,24 @@ def objects_array(items: Sequence[object]) -> Array:
     return np.fromiter(items, object, len(items))
 
 
+def class_key(name: str) -> str:
+    """What spellings of one class share. Case counts only in a single letter, as when the objects are characters."""
+    plain = " ".join(unicodedata.normalize("NFKC", name).split())
+    return plain.casefold().removesuffix(".") if len(plain) > 1 else plain
+
+
 def classes_named(names: Iterable[str]) -> tuple[Category, ...]:
     """Sorted. Names that are all whole numbers are the user's ids as well; other classes count from 1."""
-    distinct = sorted(set(names))
+    spellings = sorted({name.strip() for name in names}, key=lambda name: (name != class_key(name), len(name), name))
+    distinct = sorted({class_key(name): name for name in reversed(spellings)}.values())
     if all(name.isdecimal() and len(name) < 10 and name == str(int(name)) for name in distinct):
         return tuple(Category(int(name), name) for name in sorted(distinct, key=int))
     return tuple(Category(number, name) for number, name in enumerate(distinct, 1))
 
 
 def labels_of(names: Iterable[str], classes: Sequence[Category]) -> Array:
-    index = {category.name: label for label, category in enumerate(classes)}
-    return np.array([index[name] for name in names], np.int32)
+    index = {class_key(category.name): label for label, category in enumerate(classes)}
+    return np.array([index[class_key(name)] for name in names], np.int32)
 
 
 def relabel(rows: Detections, table: Sequence[int] | Array) -> Detections:

@@ -1,5 +1,6 @@
 """CrowdHuman's odgt: one JSON record per image, with each person's full, visible and head box."""
 
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -77,4 +78,6 @@ def _rows(people: list[_Person], tags: dict[str, int]) -> Detections:
     if any(person.hbox for person in people):
         extras["head"] = corners([person.hbox or NO_BOX for person in people]).astype(np.float32)
         extras["head_ignore"] = np.array([bool(one.head_attr and one.head_attr.ignore) for one in people], bool)
-    return Detections(corners([person.fbox for person in people]), None, labels, extras)
+    return Detections(
+        corners(np.fromiter(chain.from_iterable(one.fbox for one in people), float)), None, labels, extras
+    )

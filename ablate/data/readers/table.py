@@ -17,7 +17,7 @@ from .text import is_number, parse_numbers, read_text
 
 SAMPLE = 200  # rows from which the layout is judged
 FORMULA = re.compile(r"'*[=+\-@\t\r]")  # a cell that a spreadsheet would run, or one already defused
-_THOUSANDS = r"^-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$"
+_THOUSANDS = r"^-?[1-9][.,]\d{3}$"
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Table:
         cells, blank = self.columns[column], self.blank(column)
         if blank.any():
             cells = pc.if_else(blank, "0", cells)
+        self._refuse_thousands(cells)
         try:
             values = pc.cast(cells, pa.float64()).to_numpy()
         except pa.ArrowInvalid:
@@ -50,19 +51,21 @@ class Table:
             parse_numbers([cells[row].as_py()], self.path, self.lines[row])
         return np.where(blank, np.nan, values)
 
-    def _with_commas(self, cells: pa.ChunkedArray) -> Array:
-        commas = pc.match_substring(cells, ",").to_numpy()
+    def _refuse_thousands(self, cells: pa.ChunkedArray) -> None:
+        """Among whole numbers, 1.250 and 1,250 may each be over a thousand, or just over one."""
+        marked = [pc.match_substring(cells, mark).to_numpy() for mark in ".,"]
+        either = marked[0] | marked[1]
+        if not either.any() or not re.search(_THOUSANDS, cells[int(either.argmax())].as_py()):
+            return
         grouped = pc.match_substring_regex(cells, _THOUSANDS).to_numpy()
-        if (
-            commas.any()
-            and (commas == grouped).all()
-            and (commas.mean() < 0.9 or pc.any(pc.match_substring(cells, ".")).as_py())
-        ):
-            row = int(commas.argmax())
+        if (grouped == either).all() and not either.all():
+            row = int(grouped.argmax())
             raise InputError(
-                f'{self.path}:{self.lines[row]}: the comma in "{cells[row]}" could mark decimals or thousands. '
-                "Save the numbers without thousands separators, or with a decimal point."
+                f'{self.path}:{self.lines[row]}: "{cells[row]}" could have decimals or thousands. '
+                "Save the numbers without thousands separators, or all with the same number of decimals."
             )
+
+    def _with_commas(self, cells: pa.ChunkedArray) -> Array:
         try:
             return pc.cast(pc.replace_substring(cells, ",", "."), pa.float64()).to_numpy()
         except pa.ArrowInvalid:
@@ -99,6 +102,8 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> Table:
         header = (header + [""] * width)[:width]
         keep &= ~np.all([pc.equal(one, name).to_numpy() for one, name in zip(columns, header, strict=True)], axis=0)
     used = [index for index in range(width) if (header[index] if header else filled[index].any())]
+    if not header and used:  # a column's place is all that tells its meaning
+        used = list(range(used[0], used[-1] + 1))
     columns = [columns[index] if keep.all() else columns[index].filter(keep) for index in used]
     return Table(path, header and [header[index] for index in used], columns, lines[keep])
 

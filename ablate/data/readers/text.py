@@ -79,7 +79,9 @@ def is_number(text: str) -> bool:
 def parse_numbers(words: Sequence[str], path: Path, line: int | None) -> list[float]:
     for word in words:
         if not is_number(word) or not math.isfinite(float(word.replace(",", "."))):
-            raise InputError(f'{path}:{line}: "{word[:40]}" is not a number. Correct it, or remove that box.')
+            raise InputError(
+                f'{path}:{line}: "{word[:40]}" is not a number. Write plain digits, with no thousands mark.'
+            )
     return [float(word.replace(",", ".")) for word in words]
 
 

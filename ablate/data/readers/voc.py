@@ -115,7 +115,7 @@ def _parse(file: Path) -> tuple[ElementTree.Element, list[ElementTree.Element], 
 def _listed_splits(tree: Tree) -> dict[str, str]:
     """By file stem. Later lists win: `trainval` holds `val`."""
     lists = [file for file in tree.files(".txt") if file.parent.name.lower() in ("main", "imagesets")]
-    splits = {}
+    splits: dict[str, str] = {}
     for stem, split in (("trainval", "train"), ("train", "train"), ("test", "test"), ("val", "val")):
         for file in lists:
             if file.stem.lower() == stem:

@@ -77,7 +77,7 @@ def centred_boxes(rows: NumberRows) -> tuple[Array, Array]:
     start = rows.columns(5)
     rows.require(is_whole(start[:, 0], 0, MAX_CLASSES), f"the class must be a whole number from 0 to {MAX_CLASSES:,}.")
     rule = "YOLO coordinates are shares of the image, from 0 to 1. Divide pixels by the image's width and height."
-    rows.require((start[:, 1:] < 4).all(axis=1), rule)
+    rows.require(start[:, 1:].max(axis=1) < 4, rule)
     return start[:, 0], np.hstack([start[:, 1:3] - start[:, 3:] / 2, start[:, 1:3] + start[:, 3:] / 2])
 
 
