@@ -1,6 +1,7 @@
 """`ablate run` and `ablate report`: from a study file to effects, an ensemble, a bundle and a report."""
 
 from collections.abc import Mapping
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -133,7 +134,11 @@ def _publish(plan: Plan, outcomes: list[Outcome], summary: dict[str, Any]) -> tu
 def _write_report(plan: Plan, outcomes: list[Outcome], summary: dict[str, Any]) -> tuple[Path, ...]:
     """The page comes first. Nothing is written while the files show this very summary."""
     record = f"reports/{plan.study.name}.json"
-    key = digest({name: part for name, part in summary.items() if name != "trainings"}, code_key("ablate.report.page"))
+    key = digest(
+        {name: part for name, part in summary.items() if name != "trainings"},
+        version("ablate"),
+        code_key("ablate.report.page"),
+    )
     last = plan.store.get(record) or {"key": None, "files": []}
     written = tuple(plan.folder / name for name in last["files"])
     if last["key"] != key or not all(path.exists() for path in written):

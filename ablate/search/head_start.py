@@ -59,7 +59,8 @@ def stored_points(factors: Sequence[Factor], store: Store, seed: int) -> Iterato
 def _narrowed(factor: Factor, settings: dict[str, Any]) -> Factor:
     """The factor with just the levels that agree with these resolved settings, or with all if none does."""
     if factor.span:
-        return replace(factor, span=None, levels=(replace(factor.levels[0], name=settings.get(factor.name)),))
+        value = settings.get(factor.span.key or factor.name)
+        return replace(factor, span=None, levels=(replace(factor.levels[0], name=value),))
     agreeing = tuple(
         level
         for level in factor.levels

@@ -41,7 +41,7 @@ def settings_at(factors: Sequence[Factor], point: Point) -> Settings:
     for factor in (factor for factor in factors if factor.name in point):
         value = point[factor.name]
         if factor.span:
-            settings[factor.name] = Setting(value, factor.place)
+            settings[factor.span.key or factor.name] = Setting(value, factor.place)
         else:
             settings |= next(level.settings for level in factor.levels if level.name == value)
     return settings

@@ -29,6 +29,11 @@ class Factor:
     def keys(self) -> set[str]:
         return {key for level in self.levels for key in level.settings}
 
+    def meets(self, other: "Factor") -> bool:
+        """Whether both can apply at once."""
+        shared = self.when.keys() & other.when.keys()
+        return all(any(level in other.when[name] for level in self.when[name]) for name in shared)
+
     @property
     def changes_training(self) -> bool:
         return any(key.partition(".")[0] in (*TRAINING_SECTIONS, "data", "trainer") for key in self.keys)
@@ -68,7 +73,7 @@ def _read_searched(name: str, spec: dict[str, Any], when: dict[str, list[Any]], 
     span = validate(Span, bounds, lambda at: document.place(*location, *at))
     if span.low >= span.high or (span.log and (span.low <= 0 or span.step)):
         raise document.error(location, f'factor "{name}" needs low < high; with `log`, also low > 0 and no `step`.')
-    return Factor(name, _read_levels(name, [span.low, span.high], document, location), place, span, when)
+    return Factor(name, _read_levels(span.key or name, [span.low, span.high], document, location), place, span, when)
 
 
 def _read_levels(name: str, given: Any, document: Document, location: Location) -> tuple[Level, ...]:

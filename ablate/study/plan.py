@@ -126,7 +126,7 @@ def design_of(study: Study) -> Design:
         raise study.document.error(("factors",), cause)
     if study.file.design != "ladder":  # where a later step may well replace an earlier one
         for first, second in combinations(factors, 2):
-            for key in sorted(first.keys & second.keys) if not (first.when and second.when) else ():
+            for key in sorted(first.keys & second.keys) if first.meets(second) else ():
                 raise InputError(
                     f'{second.place}: the factors "{first.name}" and "{second.name}" both set {key}, so one would '
                     "hide the other. Join them into one factor with named levels."

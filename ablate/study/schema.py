@@ -80,6 +80,7 @@ class Tracking(Section):
 
 
 class Span(Section):
+    key: str | None = None  # the recipe key, where the factor has a name of its own
     low: int | float
     high: int | float
     log: bool = False

@@ -1,0 +1,22 @@
+# talk_axes for two cores: a ResNet-18 on small images, with heads from keypoints.
+#   ablate run talk_axes_small
+name: talk_axes_small
+data: scenes
+design: screening
+base:
+  model: {backbone: resnet18, frozen_stride: 8, backbone_stride: 16, strides: [8, 16], channels: 32}
+  train: {epochs: 1, batch: 4, workers: 2, fraction: 0.4} # both norms get two workers and the same batch
+factors:
+  train.optimizer: [adam, sgd]
+  model.arch: [ssd, retinanet]
+  loss.classes: [cross_entropy, focal]
+  input.size: [[96, 64], [128, 96]]
+  model.anchors: [stock, fitted]
+  input.crop: [none, visibility]
+  model.heads: [none, keypoints]
+  model.last_stride: [2, 1]
+  model.norm: [bn, sync]
+  input.tiles: [[1, 1], [2, 2]]
+  suppress.method: [nms, soft_nms]
+seeds: 2
+metric: ap50

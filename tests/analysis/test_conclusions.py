@@ -1,0 +1,115 @@
+"""Whole studies with the simulated trainer, whose true effects are known."""
+
+import json
+
+import numpy as np
+import pytest
+from simulated import run_in_process, write_data, write_study
+
+from ablate.analysis.intervals import Estimate, Noise, holm
+from ablate.analysis.selection import Blend, Candidate, Selector
+from ablate.boxes.detections import Detections, DetectionSet
+from ablate.data.load import load_dataset
+from ablate.metrics.matches import match
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_data(tmp_path_factory.mktemp("analysis") / "data", train=2, val=30, test=12)
+
+
+def summary_of(folder, data, **keys):
+    keys = {"ensemble": False, **keys, "base": {"train.epochs": 1, **keys.get("base", {})}}
+    return run_in_process(write_study(folder, data, **keys), folder / "results")[2]
+
+
+def verdicts(summary):
+    return {effect["factor"]: effect["verdict"] for effect in summary["effects"]}
+
+
+def test_holm_and_the_interval_give_textbook_values():
+    assert holm([0.04, 0.01, 0.03, 0.02]) == pytest.approx([0.06, 0.04, 0.06, 0.06])
+    assert Estimate(0, Noise(0, 99), Noise(1, 2)).high == pytest.approx(4.303, abs=1e-3)
+    assert Estimate(2.776, Noise(1, 4)).p_value == pytest.approx(0.05, abs=1e-3)
+
+
+def test_a_screening_recovers_planted_effects(tmp_path, data):
+    planted = {"model.backbone": 0.2, "model.neck": -0.2, "model.head": 1e-4, "model.anchors": 2e-4}
+    planted["input.tile_overlap"] = 0.3  # with no tiles
+    summary = summary_of(tmp_path, data, design="screening", factors={key: [0, to] for key, to in planted.items()})
+    assert list(verdicts(summary).values()) == ["better", "worse", "unclear", "unclear", "dead"]
+    assert len(summary["trials"]) == 2 * 16 and summary["aliases"]
+
+
+def test_a_lower_miss_rate_is_better(tmp_path, data):
+    (effect,) = summary_of(tmp_path, data, factors={"model.quality": [0.1, 0.9]}, metric="mmr", seeds=3)["effects"]
+    assert effect["verdict"] == "better" and effect["high"] < 0
+
+
+def test_one_seed_judges_inference_factors_only(tmp_path, data):
+    summary = summary_of(tmp_path, data, seeds=1, factors={"model.neck": [0, 0.4], "suppress.iou": [0.5, 0.99]})
+    assert verdicts(summary) == {"model.neck": "unclear", "suppress.iou": "worse"}
+    assert "Seed noise is unknown" in summary["effects"][0]["advice"]
+
+
+def test_a_setting_that_another_disables_is_dead(tmp_path, data):
+    summary = summary_of(tmp_path, data, factors={"suppress.sigma": [0.3, 0.6], "model.unused": [0, 1]})
+    assert set(verdicts(summary).values()) == {"dead"}
+
+
+def test_lost_trials_are_shown_and_never_win(tmp_path, data):
+    fragile = {"model.quality": 0.95, "train.diverges": [0], "train.collapses": [1], "train.fails": [2]}
+    summary = summary_of(tmp_path, data, seeds=5, factors={"kind": {"plain": {}, "fragile": fragile}})
+    statuses = [trial["status"] for trial in summary["trials"] if trial["levels"]["kind"] == "fragile"]
+    assert statuses == ["diverged", "collapsed", "failed", "ok", "ok"]
+    assert summary["best"]["seed"] > 2
+    (effect,) = summary["effects"]
+    assert effect["low"] > 0 and effect["verdict"] == "unclear" and "lost trials" in effect["advice"]
+
+
+def test_test_labels_change_no_choice(tmp_path):
+    data = write_data(tmp_path / "data", train=2, val=20, test=10)
+    before = summary_of(tmp_path, data, seeds=3, ensemble=True)
+    labels = json.loads((data / "annotations/test.json").read_text())
+    for annotation in labels["annotations"]:
+        annotation["bbox"][1] += 7
+    (data / "annotations/test.json").write_text(json.dumps(labels))
+    after = summary_of(tmp_path, data, seeds=3, ensemble=True)
+    choices = [
+        (s["best"]["seed"], s["ensemble"]["members"], s["ensemble"]["weights"], s["shipped"]) for s in (before, after)
+    ]
+    assert choices[0] == choices[1] and len(before["ensemble"]["members"]) > 1
+    assert after["best"]["held_out"]["ap"] < before["best"]["held_out"]["ap"]
+
+
+def selector_of(val, sets):
+    candidates = [
+        Candidate(str(index), "nms", lambda found=found: match(val, found, "ap"), lambda split, found=found: found)
+        for index, found in enumerate(sets)
+    ]
+    return Selector(candidates, {"val": val}, "ap")
+
+
+def jittered(val, pixels, seed):
+    random = np.random.default_rng(seed)
+    flat = val.truth.flat
+    noisy = Detections(flat.boxes + random.normal(0, pixels, flat.boxes.shape), random.uniform(0.5, 1, len(flat)))
+    return DetectionSet(noisy, val.truth.offsets)
+
+
+def test_selection_fuses_good_models_and_leaves_out_noise(data):
+    val = load_dataset(data).split("val")
+    selector = selector_of(val, [jittered(val, 1.2, seed) for seed in range(3)] + [jittered(val, 9, 9)])
+    blend = selector.best_blend(0, 4, None)
+    assert blend.members == (0, 1, 2)
+    assert selector.matches(blend).summary()["ap"] > selector.matches(selector.best_single(0)).summary()["ap"] + 0.02
+    assert len(selector.best_blend(0, 2, None).members) == 2
+
+
+def test_cross_fitting_removes_the_winners_curse(data):
+    val = load_dataset(data).split("val")
+    selector = selector_of(val, [jittered(val, 1.5, seed) for seed in range(60)])
+    scores = [selector.matches(Blend((index,))).summary()["ap"] for index in range(60)]
+    fitted = selector.cross_fitted(selector.best_single).figures["ap"]
+    assert abs(fitted - np.mean(scores)) < max(scores) - np.mean(scores)
+    assert fitted < max(scores)
