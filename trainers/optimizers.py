@@ -8,12 +8,12 @@ from torch.optim import Optimizer
 
 from .settings import LoopTrain
 
-MOMENTUM = 0.9
+SECOND_BETA = 0.95  # at torch's 0.999, the first steps' large gradients would damp all of a short training
 DROPS = (2 / 3, 11 / 12)  # the `step` schedule: after epochs 8 and 11 of 12
 
 
 def build_optimizer(module: nn.Module, settings: LoopTrain) -> Optimizer:
-    assert settings.lr is not None
+    assert settings.lr is not None and settings.momentum is not None
     trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
     groups = [
         {"params": [each for each in trained if each.ndim > 1], "weight_decay": settings.weight_decay},
@@ -21,7 +21,7 @@ def build_optimizer(module: nn.Module, settings: LoopTrain) -> Optimizer:
     ]
     fused = True if trained[0].is_cpu else None  # torch's default on a CPU makes several passes per tensor
     if settings.optimizer == "sgd":
-        return torch.optim.SGD(groups, settings.lr, momentum=MOMENTUM, fused=fused)
+        return torch.optim.SGD(groups, settings.lr, momentum=settings.momentum, fused=fused)
     return {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[settings.optimizer](groups, settings.lr, fused=fused)
 
 
@@ -39,12 +39,14 @@ def lr_share(settings: LoopTrain, step: int, steps: int) -> float:
 
 
 def set_rate(optimizer: Optimizer, settings: LoopTrain, step: int, steps: int) -> None:
-    assert settings.lr is not None
+    assert settings.lr is not None and settings.momentum is not None
     share = lr_share(settings, step, steps)
-    momentum = 0.95 - 0.1 * share if settings.schedule == "one_cycle" else MOMENTUM  # one cycle mirrors the rate
+    momentum = settings.momentum
+    if settings.schedule == "one_cycle":  # it mirrors the rate: 0.9 goes from 0.95 to 0.85 and back
+        momentum = max(momentum + (1 - momentum) * (0.5 - share), momentum / 2)
     for group in optimizer.param_groups:
         group["lr"] = settings.lr * share
-        group.update({"betas": (momentum, group["betas"][1])} if "betas" in group else {"momentum": momentum})
+        group.update({"betas": (momentum, SECOND_BETA)} if "betas" in group else {"momentum": momentum})
 
 
 def _half_cosine(progress: float) -> float:

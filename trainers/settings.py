@@ -15,6 +15,8 @@ NonNegative = Annotated[float, Field(ge=0)]
 
 LEARNING_RATES = {"sgd": 0.02, "adam": 2e-3, "adamw": 2e-3}
 WEIGHT_DECAYS = {"sgd": 1e-4, "adam": 0.0, "adamw": 0.05}
+MOMENTA = {"sgd": 0.9, "adam": 0.8, "adamw": 0.8}
+BATCHES = {0: 2, 500: 4, 2000: 8, 8000: 16}  # by the fewest views that get each
 MAX_WARMUP_STEPS = 500
 
 
@@ -35,11 +37,13 @@ class PipelineInput(Input):
 
 class LoopTrain(Train):
     optimizer: Literal["sgd", "adam", "adamw"] = "adamw"
-    """SGD has a momentum of 0.9."""
+    """`adam` adds its weight decay to the gradient; `adamw` applies it apart."""
     lr: Positive | None = None
     """The peak learning rate. Chosen to suit the optimizer."""
     weight_decay: NonNegative | None = None
     """Chosen to suit the optimizer. Biases and norms are never decayed."""
+    momentum: Annotated[float, Field(gt=0, le=0.99)] | None = None
+    """SGD's momentum (0.9), or Adam's first beta (0.8: a short memory suits a short training)."""
     batch: Count | None = None
     """Images per step, over all workers. Small for a small data set, which needs the steps."""
     schedule: Literal["cosine", "step", "one_cycle", "constant"] = "cosine"
@@ -76,7 +80,7 @@ def resolve_loop(recipe: R, data: Dataset, lr_factor: float = 1.0) -> R:
     recipe = resolve_shared(recipe, data)
     train = recipe.train
     views = len(data) * math.prod(recipe.input.tiles)
-    batch = train.batch or math.lcm(4 if views < 2000 else 8 if views < 8000 else 16, train.workers)
+    batch = train.batch or math.lcm(max(size for fewest, size in BATCHES.items() if views >= fewest), train.workers)
     if batch % train.workers:
         raise SettingError(
             "train.batch",
@@ -87,6 +91,7 @@ def resolve_loop(recipe: R, data: Dataset, lr_factor: float = 1.0) -> R:
     return recipe.but(
         train=train.but(
             batch=batch,
+            momentum=train.momentum or MOMENTA[train.optimizer],
             lr=train.lr or LEARNING_RATES[train.optimizer] * lr_factor,
             weight_decay=WEIGHT_DECAYS[train.optimizer] if train.weight_decay is None else train.weight_decay,
             warmup=warmup if train.warmup is None else train.warmup,

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from ablate.boxes.detections import Array
+from ablate.data.anchor_coverage import best_anchor_iou
 from ablate.errors import SettingError
 
 from .recipe import DenseModel, Shapes
@@ -78,13 +79,10 @@ def fit_shapes(sizes: Array, count: int) -> Array:
 def coverage(boxes: Array, anchors: tuple[Shapes, ...], strides: list[int], iou: float) -> dict[str, float]:
     """The share of `boxes` [N, 4] that some anchor on the real grid overlaps by `iou`, in all and by size."""
     sizes, centres = boxes[:, 2:] - boxes[:, :2], (boxes[:, 2:] + boxes[:, :2]) / 2
-    best, holds_cell = np.zeros(len(boxes)), np.zeros(len(boxes), bool)
-    for shapes, stride in zip(anchors, strides, strict=True):
-        offsets = np.abs(centres - (np.maximum(centres // stride, 0) + 0.5) * stride)  # the nearest cell is the best
-        holds_cell |= (offsets < sizes / 2).all(axis=1)
-        for shape in np.array(shapes):
-            shared = np.clip((sizes + shape) / 2 - offsets, 0, np.minimum(sizes, shape)).prod(axis=1)
-            best = np.maximum(best, shared / (sizes.prod(axis=1) + shape.prod() - shared))
+    best = best_anchor_iou(boxes, anchors, strides)
+    holds_cell = np.zeros(len(boxes), bool)
+    for stride in strides:
+        holds_cell |= (np.abs(centres % stride - stride / 2) < sizes / 2).all(axis=1)
     sides = np.sqrt(sizes.prod(axis=1))
     bands = {name: (low <= sides) & (sides < high) for name, (low, high) in SIZE_BANDS.items()}
     return {

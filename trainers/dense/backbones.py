@@ -1,7 +1,9 @@
 """Backbones: any timm model, a tiny one of our own, or the user's. All are measured by running them once."""
 
+import math
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +22,10 @@ from .recipe import DenseModel
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 PROBE = 64  # the side of the image that measures a backbone
+ANY_SIZE = {  # by timm's module: what frees a transformer from the size that it was trained at
+    **{family: {"dynamic_img_size": True} for family in ("vision_transformer", "deit", "eva")},
+    **{family: {"strict_img_size": False} for family in ("swin_transformer", "swin_transformer_v2")},
+}
 TINY_WIDTHS = {4: 24, 8: 48, 16: 96, 32: 128}
 
 
@@ -68,23 +74,29 @@ class Backbone(nn.Module):
             self.register_buffer(name, 255 * torch.tensor(colours[name]))
 
         maps, layers = _probe(self.body)
+        if any(PROBE % each.shape[2] for each in maps):
+            raise SettingError("model.backbone", f"the strides of {self.name}'s maps are not powers of 2. Use another.")
         offered = {round(PROBE / each.shape[2]): index for index, each in enumerate(maps)}  # the deepest of each stride
         wanted = [stride for stride in (4, 8, 16, 32) if model.strides[0] <= stride <= model.backbone_stride]
-        if not set(wanted) <= set(offered):
-            raise SettingError(
-                "model.backbone",
-                f"{model.backbone} has maps at the strides {sorted(offered)}, but {wanted} are needed. "
-                "Set model.strides and model.backbone_stride to match.",
-            )
-        self.picks = [offered[stride] for stride in wanted]
-        self.channels = [maps[index].shape[1] for index in self.picks]
+        # A stride that the backbone lacks (a ViT has only one) is resampled from the nearest that it has.
+        nearest = [min(offered, key=lambda have: abs(math.log(have / stride))) for stride in wanted]
+        self.picks = [(offered[have], have / stride) for have, stride in zip(nearest, wanted, strict=True)]
+        self.channels = [maps[index].shape[1] for index, _ in self.picks]
         # A 1x1 output belongs to a squeeze-and-excite gate, which does not end its stage.
         early = takewhile(lambda layer: layer.after <= (model.frozen_stride or 0) or layer.after == PROBE, layers)
         self.early = [layer.module for layer in early]
         if model.dilated_stages:
-            remove_strides([(layer.module, layer.before, layer.after) for layer in layers], last_map_stride(model))
-            if _probe(self.body)[0][self.picks[-1]].shape[2] != PROBE // last_map_stride(model):
-                raise SettingError("model.last_stride", f"{model.backbone} has no plain stride to remove. Write 2.")
+            self._remove_strides(layers, last_map_stride(model))
+
+    def _remove_strides(self, layers: list[Layer], limit: int) -> None:
+        refusal = SettingError("model.last_stride", f"{self.name} has no plain stride that can be removed. Write 2.")
+        remove_strides([(layer.module, layer.before, layer.after) for layer in layers], limit)
+        try:
+            maps, _ = _probe(self.body)
+        except RuntimeError as error:  # branches whose sizes no longer agree, as in HRNet
+            raise refusal from error
+        if any(factor != 1 for _, factor in self.picks) or maps[self.picks[-1][0]].shape[2] != PROBE // limit:
+            raise refusal
 
     def load_pretrained(self, handle: Handle) -> None:
         """The user's own backbone loads its weights itself."""
@@ -104,8 +116,17 @@ class Backbone(nn.Module):
         # Padded so that each map is exactly half the one before, whatever the canvas.
         bottom, right = ((self.multiple - side % self.multiple) % self.multiple for side in canvases.shape[1:3])
         images = nn.functional.pad(images, (0, 0, 0, right, 0, bottom))
-        maps = self.body(images.permute(0, 3, 1, 2))  # channels-last in memory
-        return [maps[index] for index in self.picks]
+        maps = _maps(self.body, images.permute(0, 3, 1, 2))  # channels-last in memory
+        return [
+            maps[index] if factor == 1 else nn.functional.interpolate(maps[index], scale_factor=factor, mode="bilinear")
+            for index, factor in self.picks
+        ]
+
+
+def _maps(body: nn.Module, images: Tensor) -> list[Tensor]:
+    if getattr(body, "output_fmt", None) == "NHWC":
+        return [each.permute(0, 3, 1, 2) for each in body(images)]
+    return list(body(images))
 
 
 def _body(name: str, deepest: int) -> nn.Module:
@@ -114,18 +135,24 @@ def _body(name: str, deepest: int) -> nn.Module:
     if is_plugin(name):
         return load_plugin(name)()
     with torch.device("meta"):
-        stages = _timm_features(name).feature_info.info  # type: ignore[union-attr]
-    kept = [index for index, stage in enumerate(stages) if stage["reduction"] <= deepest]  # type: ignore[arg-type]
+        stages = _timm_features(name).feature_info.info
+    last_of_stride = {stage["reduction"]: index for index, stage in enumerate(stages)}
+    kept = [index for stride, index in last_of_stride.items() if stride <= max(deepest, min(last_of_stride))]
     body = _timm_features(name, out_indices=kept)
     if "stage" in stages[kept[-1]] and hasattr(body, "blocks"):  # timm leaves MobileNets and EfficientNets uncut
         body.blocks = body.blocks[: stages[kept[-1]]["stage"]]
     return body
 
 
-def _timm_features(name: str, **options: object) -> nn.Module:
+def _timm_features(name: str, **options: object) -> Any:
     silence_telemetry()
     import timm  # takes seconds, which `tiny` is spared
 
+    if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
+        family = timm.models.model_entrypoint(name.partition(".")[0]).__module__.rpartition(".")[2]
+        if family not in ANY_SIZE:
+            raise SettingError("model.backbone", f"{name} takes only one input size. Use a ViT, a Swin or a ConvNet.")
+        options |= ANY_SIZE[family]
     return timm.create_model(name, features_only=True, **options)
 
 
@@ -143,7 +170,7 @@ def _probe(body: nn.Module) -> tuple[list[Tensor], list[Layer]]:
 
     hooks = [module.register_forward_hook(note) for module in body.modules()]
     with torch.no_grad():
-        maps = list(body.eval()(torch.zeros(1, 3, PROBE, PROBE)))
+        maps = _maps(body.eval(), torch.zeros(1, 3, PROBE, PROBE))
     for hook in hooks:
         hook.remove()
     return maps, layers

@@ -36,7 +36,8 @@ def resolve(recipe: DenseRecipe, data: Dataset) -> DenseRecipe:
     assert recipe.input.size is not None
     boxes = boxes_on_canvas(data, recipe.input)
     sizes = boxes[:, 2:] - boxes[:, :2]
-    model = _with_backbone(_filled(recipe.model, **MODEL_PRESETS[recipe.model.arch]))
+    preset = MODEL_PRESETS[recipe.model.arch] | ({"head_convs": 0} if recipe.model.neck == "ssd" else {})
+    model = _with_backbone(_filled(recipe.model, **preset))
     model = _with_head(_with_levels(model, recipe.input.size, sizes), len(data))
     model = model.but(anchors=anchor_shapes(model, recipe.input.size, sizes), anchor_scale=None)
     _check_norm(model, recipe.train.workers)
@@ -129,7 +130,11 @@ def _with_head(model: DenseModel, images: int) -> DenseModel:
         model = model.but(head_norm=None, shared_tower=None)
     model = _only_if(model.heads != "none", model, export_heads=False)
     width = 32 if model.backbone == "tiny" else 64 if images < LARGE_DATA else 128
-    return _filled(model, channels=256 if model.neck == "ssd" and _is_plain_vgg(model) else width)
+    if model.neck != "ssd":
+        return _filled(model, channels=width)
+    assert model.strides is not None and model.backbone_stride is not None
+    vgg = model.backbone.startswith("vgg")
+    return _only_if(vgg or model.strides[-1] > model.backbone_stride, model, channels=256 if vgg else width)
 
 
 def _resolve_loss(loss: DenseLoss, model: DenseModel) -> DenseLoss:
@@ -152,13 +157,13 @@ def _check_labels(model: DenseModel, data: Dataset) -> None:
         other = "write keypoints to derive them, " if "keypoints" in extras else ""
         raise SettingError(
             "model.heads",
-            f"the data has no head boxes. Use CrowdHuman, add a head-only source to `data`, {other}or write none.",
+            f"the data has no head boxes. Use CrowdHuman, add a source with `role: heads`, {other}or write none.",
         )
-    if model.heads == "keypoints" and "keypoints" not in extras:
+    if model.heads == "keypoints" and ("keypoints" not in extras or extras["keypoints"].shape[1] not in (14, 17)):
         raise SettingError(
             "model.heads",
-            "the data has no keypoints. Use COCO keypoints or YOLO pose, write labels if it has head boxes, "
-            "or write none.",
+            "the data has neither COCO's 17 keypoints nor CrowdPose's 14. Use data that has them, write labels if it "
+            "has head boxes, or write none.",
         )
     if model.masks and not any(extras.get("mask", ())):
         raise SettingError("model.masks", "the data has no masks. Use COCO data with `segmentation`, or write false.")

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import torch
 
+from ablate.errors import ExportError
+
 from .network import Network
 
 OPSET = 18
@@ -12,6 +14,11 @@ EXAMPLE = (2, 160, 224, 3)
 
 
 def export_onnx(network: Network, path: Path) -> None:
+    if any(getattr(module, "dynamic_img_size", False) for module in network.modules()):
+        raise ExportError(
+            f"ONNX cannot resample the position embeddings of {network.backbone.name}. "
+            "Write `export: false`, or use a Swin or a ConvNet."
+        )
     outputs = ["boxes", "scores"] + ([] if network.head_branch is None else ["head_boxes", "head_scores"])
     axes = {name: {0: "batch", 1: "head_anchors" if name.startswith("head") else "anchors"} for name in outputs}
     with warnings.catch_warnings(action="ignore"), torch.no_grad():  # the tracer announces its own deprecation

@@ -85,9 +85,9 @@ def as_detector(network: Network) -> Detector:
 
 
 def _neck(model: DenseModel, inputs: list[int], strides: list[int]) -> nn.Module:
-    assert model.neck is not None and model.channels is not None
+    assert model.neck is not None
     if model.neck == "ssd":
-        return SSDNeck(inputs, model.channels, strides, vgg=model.backbone.startswith("vgg"))
+        return SSDNeck(inputs, model.channels or 0, strides, vgg=model.backbone.startswith("vgg"))
     return (NECKS.get(model.neck) or load_plugin(model.neck))(inputs, model.channels, strides)
 
 

@@ -38,12 +38,12 @@ class FrozenNorm(_Replacement):
 
 
 class GroupNorm(_Replacement):
-    def forward(self, x: Tensor) -> Tensor:
-        return self.act(nn.functional.group_norm(x, self.groups, self.weight, self.bias, self.eps))
-
     def __init__(self, original: nn.BatchNorm2d) -> None:
         super().__init__(original)
         self.groups = group_norm(original.num_features).num_groups
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.act(nn.functional.group_norm(x, self.groups, self.weight, self.bias, self.eps))
 
 
 class SyncNorm(_Replacement):

@@ -20,7 +20,7 @@ from .recipe import LOSS_PRESETS, DenseLoss, DenseRecipe
 from .repulsion import repulsion_losses
 
 HEAD_BRANCH_LOSS = DenseLoss(**LOSS_PRESETS["compact"], gamma=2.0, box_weight=2.0)
-MIN_CENTERNESS = 0.01  # a positive may lie outside its box, and must still learn it
+MIN_WEIGHT = 0.01  # a positive that lies outside its box, or misses it, must still learn it
 
 
 @dataclass(frozen=True)
@@ -72,19 +72,28 @@ def dense_losses(
     anchors, deltas, wanted = predicted.grid.anchors[anchor], predicted.deltas[image, anchor], truth.boxes[image, owner]
     boxes = decode(deltas, anchors, box_weights)
     overlap = iou(boxes.detach(), wanted)
+    labels = truth.labels[image, owner]
 
-    weights = torch.ones_like(overlap)
+    # What each positive's score should be, and how much its box counts.
+    goals, weights = overlap, torch.ones_like(overlap)
+    if settings.task_aligned:
+        scores = predicted.logits.detach()[image, anchor, labels].sigmoid()
+        goals = aligned_goals(scores, overlap, image * truth.valid.shape[1] + owner, truth.valid.numel())
+        weights = goals.clamp(min=MIN_WEIGHT)
     if quality == "centerness":
-        weights = centerness(anchors[:, :2], wanted).clamp(min=MIN_CENTERNESS)
+        central = centerness(anchors[:, :2], wanted)
+        weights = weights * central.clamp(min=MIN_WEIGHT)
     totals = mean_over_ranks(torch.stack([torch.ones_like(weights).sum(), weights.sum()]))
     count, weight_sum = torch.where(totals > 0, totals, 1.0)
+    soft = settings.classes == "quality_focal"
 
     targets = torch.zeros_like(predicted.logits)
-    targets[image, anchor, truth.labels[image, owner]] = overlap if settings.classes == "quality_focal" else 1.0
+    targets[image, anchor, labels] = goals if soft else 1.0
     background = (matches == BACKGROUND)[..., None]
     background = background & ~hidden_by_regions(predicted.grid, truth.regions, truth.region_classes)
     counted = (background | (matches >= 0)[..., None]) & truth.labelled[:, None]
-    losses = {"classes": _class_loss(predicted.logits, targets, counted, settings) / count}
+    divisor = weight_sum.clamp(min=1) if soft and settings.task_aligned else count
+    losses = {"classes": _class_loss(predicted.logits, targets, counted, settings) / divisor}
 
     if settings.box in OFFSET_LOSSES:
         errors = OFFSET_LOSSES[settings.box](deltas, encode(wanted, anchors, box_weights), reduction="none").sum(-1)
@@ -93,10 +102,23 @@ def dense_losses(
     losses["box"] = settings.box_weight * (errors * weights).sum() / weight_sum
 
     if predicted.quality is not None:
-        goal = weights if quality == "centerness" else overlap
+        goal = central if quality == "centerness" else overlap
         logits = predicted.quality[image, anchor]
         losses["quality"] = functional.binary_cross_entropy_with_logits(logits, goal, reduction="sum") / count
     return losses, Positives(image, anchor, owner, boxes)
+
+
+def aligned_goals(scores: Tensor, overlaps: Tensor, owners: Tensor, objects: int) -> Tensor:
+    """[P] task alignment (Feng et al., 2021): the anchor that both scores and fits best aims at its object's best IoU.
+
+    The others aim lower, so they need not learn a box that they cannot see well.
+    """
+
+    def best_of_object(values: Tensor) -> Tensor:
+        return values.new_zeros(objects).scatter_reduce(0, owners, values, "amax")[owners]
+
+    alignment = scores.sqrt() * overlaps**6 + 1e-9
+    return alignment / best_of_object(alignment) * best_of_object(overlaps)
 
 
 @torch.no_grad()

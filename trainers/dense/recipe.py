@@ -69,6 +69,8 @@ class DenseLoss(Loss):
     """For the `iou` assigner: an anchor that overlaps every object less is background."""
     classes: Literal["quality_focal", "focal", "cross_entropy"] | Plugin | None = None
     """`quality_focal` trains scores towards the box's IoU. `cross_entropy` mines hard negatives."""
+    task_aligned: bool | None = None
+    """Among an object's anchors, favour those that already score and fit it best."""
     alpha: Fraction | None = None
     """The weight of positives in `focal`: 0.25."""
     gamma: NonNegative | None = None
@@ -101,8 +103,8 @@ MODEL_PRESETS: dict[str, dict[str, Any]] = {
     arch: dict(zip(_MODEL_KEYS, row, strict=True)) for arch, row in _MODELS.items()
 }
 LOSS_PRESETS: dict[str, dict[str, Any]] = {
-    "compact": {"assigner": "center", "classes": "quality_focal", "box": "diou"},
-    "ssd": {"assigner": "iou", "classes": "cross_entropy", "box": "smooth_l1"},
-    "retinanet": {"assigner": "iou", "classes": "focal", "box": "l1"},
-    "atss": {"assigner": "atss", "classes": "focal", "box": "giou"},
+    "compact": {"assigner": "center", "classes": "quality_focal", "box": "diou", "task_aligned": True},
+    "ssd": {"assigner": "iou", "classes": "cross_entropy", "box": "smooth_l1", "task_aligned": False},
+    "retinanet": {"assigner": "iou", "classes": "focal", "box": "l1", "task_aligned": False},
+    "atss": {"assigner": "atss", "classes": "focal", "box": "giou", "task_aligned": False},
 }

@@ -5,11 +5,12 @@ from typing import cast
 
 from ablate.data.dataset import Category, Dataset
 from ablate.inference.detector import Detector
-from ablate.protocol import Abilities, Device, Handle, Job, Trainer, Weights
+from ablate.protocol import Abilities, Cost, Device, Handle, Job, Trainer, Weights
 
 from ..settings import labelled_images
 from . import defaults
 from .anchor_sets import coverage
+from .cost import training_cost
 from .geometry import real_strides
 from .recipe import DenseRecipe, Shapes
 
@@ -28,6 +29,9 @@ class DenseTrainer(Trainer[DenseRecipe]):
         boxes = defaults.boxes_on_canvas(labelled_images(data, recipe.input), recipe.input)
         anchors = cast(tuple[Shapes, ...], recipe.model.anchors)
         return coverage(boxes, anchors, real_strides(recipe.model), recipe.loss.positive_iou or 0.5)
+
+    def cost(self, recipe: DenseRecipe, data: Dataset) -> Cost | None:
+        return training_cost(recipe, len(data))
 
     def train(self, job: Job[DenseRecipe], handle: Handle) -> Weights:
         from .training import train
