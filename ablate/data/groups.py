@@ -47,7 +47,7 @@ def assign_groups(images: Sequence[Image], thumbnails: Mapping[str, bytes]) -> t
     component = _components(len(images), near)
     largest = np.flatnonzero(component == np.bincount(component).argmax())
     joining = near
-    if len(largest) > max(BLOCKS, len(images) / 2):
+    if len(largest) > max(ENOUGH_CLIPS, len(images) / 2):
         joining = [pair for pair in near if component[pair[0]] != component[largest[0]]]
         sets += _blocks(sorted(largest.tolist(), key=lambda index: _natural(images[index].name)))
 

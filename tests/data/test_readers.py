@@ -1,6 +1,7 @@
 """What every reader must do, and then what is particular to each."""
 
 import json
+import re
 import shutil
 
 import cv2
@@ -193,6 +194,17 @@ def test_voc_parts_difficult_objects_and_split_lists(tmp_path):
         ("000002.jpg", "val"),
         ("000003.jpg", "test"),
     ]
+
+
+def test_voc_in_another_order_reads_as_the_usual_form_does(tmp_path):
+    path = files.voc(tmp_path)
+    save(path, path.read_text().replace("<difficult>0", "<difficult>1", 1).replace(">140<", ">100<"))
+    usual = load_dataset(tmp_path)
+    save(path, re.sub(r"(<name>.*?</name>)(.*?</bndbox>)", r"\2\1", path.read_text()))
+    other = load_dataset(tmp_path)
+    np.testing.assert_equal(other.truth.to_arrays(), usual.truth.to_arrays())
+    assert other.problems == usual.problems
+    assert [(problem.kind, problem.line) for problem in usual.problems] == [("empty_box", 4)]
 
 
 def test_crowdhuman_ignore_flags_and_three_boxes(tmp_path):

@@ -123,7 +123,7 @@ def _is_data(row: list[str]) -> bool:
 
 
 def _fit(rows: list[list[str]], is_header: Callable[[list[str]], bool]) -> int:
-    return sum(SAMPLE if is_header(row) else _is_data(row) for row in rows)
+    return SAMPLE * any(map(is_header, rows[:20])) + sum(map(_is_data, rows))
 
 
 def _parse(content: bytes, delimiter: str, skip: int, width: int, path: Path) -> tuple[list[pa.ChunkedArray], Array]:

@@ -139,7 +139,12 @@ def is_whole(values: Array, low: float, high: float) -> Array:
 
 
 def read_numbers(path: Path) -> NumberRows:
-    """Skips blank rows, comments, and any title or header above the numbers."""
+    rows, lines = number_lines(path)
+    return parse_rows(rows, path, lines)
+
+
+def number_lines(path: Path) -> tuple[list[str], Array]:
+    """The rows with spaces between the numbers, and their lines. Skips blanks, comments, and any title or header."""
     text = read_text(path)
     if "," in text:  # a comma is the decimal mark only where something else separates the numbers
         last_row = text.rstrip(", \t\n;").rpartition("\n")[2]
@@ -149,7 +154,7 @@ def read_numbers(path: Path) -> NumberRows:
         rows = ["" if row.lstrip().startswith("#") else row for row in rows]
     first = next((index for index, row in enumerate(rows) if _looks_like_data(row.split())), 0)
     filled = list(map(bool, map(str.strip, rows[first:])))
-    return parse_rows(list(compress(rows[first:], filled)), path, np.flatnonzero(filled) + first + 1)
+    return list(compress(rows[first:], filled)), np.flatnonzero(filled) + first + 1
 
 
 def _looks_like_data(row: list[str]) -> bool:

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from itertools import accumulate
+from contextlib import suppress
+from itertools import repeat
 from pathlib import Path
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
@@ -12,13 +14,25 @@ from ...boxes.detections import Array, Detections
 from ...errors import InputError
 from ..dataset import Image, Problem
 from .labels import Labels, classes_named, counted, labels_of
-from .text import filled_lines, is_number, parse_numbers, read_bytes, refuse_rows
+from .text import filled_lines, is_number, parse_numbers, read_bytes
 from .tree import Tree, clean_name, name_parts, split_of_folder
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _OBJECT = re.compile(rb"<object(?=[\s>/])")
 _COMMENT = re.compile(rb"<!--.*?-->", re.DOTALL)
-_NO_BOX = ElementTree.Element("bndbox")
+# An object as labelling tools write it. Matching this is several times faster than building its elements.
+_USUAL_OBJECT = re.compile(
+    rb"<object>\s*+<name>([\w .-]++)</name>\s*+"
+    rb"(?:<pose>\w*+</pose>\s*+)?(?:<truncated>\d</truncated>\s*+)?(?:<difficult>([01])</difficult>\s*+)?"
+    rb"(?:<occluded>\d</occluded>\s*+)?<bndbox>\s*+<xmin>([\d.-]++)</xmin>\s*+<ymin>([\d.-]++)</ymin>\s*+"
+    rb"<xmax>([\d.-]++)</xmax>\s*+<ymax>([\d.-]++)</ymax>\s*+</bndbox>\s*+</object>"
+)
+
+
+class _Objects(NamedTuple):
+    names: list[str]
+    difficult: list[bool]
+    corners: Array  # [N, 4] as written
 
 
 def read_voc(files: Sequence[Path], tree: Tree) -> Labels:
@@ -32,13 +46,9 @@ def read_voc(files: Sequence[Path], tree: Tree) -> Labels:
         own = not stated or (tree.images.matches(file.stem)[0] and name_parts(stated)[-1:] != name_parts(file.stem))
         names.append(file.stem if own else stated)
         sizes.append(_size(root))
-        kinds = [one.findtext("name", "").strip() for one in objects]
-        refuse_rows(
-            np.array([not kind for kind in kinds]), file, own_lines, "an object needs a <name>. Give its class."
-        )
-        codes += [met.setdefault(kind, len(met)) for kind in kinds]
-        difficult += [one.findtext("difficult", "").strip() in ("1", "true", "True") for one in objects]
-        boxes.append(_boxes(objects, file, own_lines))
+        codes += [met.setdefault(name, len(met)) for name in objects.names]
+        difficult += objects.difficult
+        boxes.append(objects.corners)
         lines.append(own_lines)
 
     paths = tree.locate(names, files)
@@ -63,7 +73,10 @@ def read_voc(files: Sequence[Path], tree: Tree) -> Labels:
         images=images,
         files=files,
         rows=Detections(
-            np.concatenate(boxes), None, labels_of(met, classes)[codes], {"ignore": hard, "difficult": hard}
+            _from_pixel_indices(np.concatenate(boxes)),
+            None,
+            labels_of(met, classes)[codes],
+            {"ignore": hard, "difficult": hard},
         ),
         owners=np.repeat(np.arange(len(files)), [len(own) for own in lines]),
         lines=np.concatenate(lines),
@@ -72,21 +85,10 @@ def read_voc(files: Sequence[Path], tree: Tree) -> Labels:
     )
 
 
-def _boxes(objects: Sequence[ElementTree.Element], file: Path, lines: Array) -> Array:
-    """Only an object's own box counts: its parts have boxes too."""
-    elements = [next(iter(one.findall("bndbox")), _NO_BOX) for one in objects]
-    texts = [element.findtext(corner, "") for element in elements for corner in CORNERS]
-    try:
-        boxes = np.fromiter(map(float, texts), np.float64, len(texts)).reshape(-1, 4)
-    except ValueError:
-        boxes = np.full((len(objects), 4), np.nan)
-    for row in np.flatnonzero(~np.isfinite(boxes).all(axis=1)):
-        if not all(own := texts[4 * row : 4 * row + 4]):
-            raise InputError(f"{file}:{lines[row]}: an object needs a <bndbox> with {', '.join(CORNERS)}.")
-        boxes[row] = parse_numbers(own, file, lines[row])
-    # Pixels count from 1 and both ends are inside. Many tools write 0 at the edge all the same.
+def _from_pixel_indices(boxes: Array) -> Array:
+    """Pixels count from 1 and both ends are inside. Many tools write 0 at the edge all the same."""
     boxes[:, :2] -= (boxes[:, :2] >= 1) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1, keepdims=True)
-    return boxes.astype(np.float32)
+    return boxes
 
 
 def _size(root: ElementTree.Element) -> tuple[int, int]:
@@ -95,9 +97,28 @@ def _size(root: ElementTree.Element) -> tuple[int, int]:
     return (round(width), round(height)) if 1 <= width < 2**31 and 1 <= height < 2**31 else (0, 0)
 
 
-def _parse(file: Path) -> tuple[ElementTree.Element, list[ElementTree.Element], Array]:
+def _parse(file: Path) -> tuple[ElementTree.Element, _Objects, Array]:
     """The document, its objects, and the line of each."""
     content = read_bytes(file)
+    # ElementTree forgets lines, so they are counted in the text.
+    pieces = _OBJECT.split(_COMMENT.sub(lambda comment: b"\n" * comment[0].count(b"\n"), content))[:-1]
+    lines = np.fromiter(map(bytes.count, pieces, repeat(b"\n")), np.int64, len(pieces)).cumsum() + 1
+    parts = _USUAL_OBJECT.split(content)  # the text between objects, each time followed by an object's six values
+    if len(parts) == 7 * len(lines) + 1 and b"<!" not in content:
+        with suppress(ValueError):  # the full parse says what is wrong, and where
+            corners = np.array([np.fromiter(map(float, parts[start::7]), float) for start in (3, 4, 5, 6)]).T
+            if np.isfinite(corners).all():
+                objects = _Objects(
+                    list(map(bytes.decode, parts[1::7])), [flag == b"1" for flag in parts[2::7]], corners
+                )
+                return _document(b"".join(parts[::7]), file), objects, lines
+    root = _document(content, file)
+    elements = list(root.iter("object"))
+    lines = lines if len(lines) == len(elements) else np.ones(len(elements), np.int64)
+    return root, _objects(elements, file, lines), lines
+
+
+def _document(content: bytes, file: Path) -> ElementTree.Element:
     try:
         root = ElementTree.fromstring(content.lstrip())
     except (ElementTree.ParseError, LookupError, ValueError) as error:
@@ -105,11 +126,20 @@ def _parse(file: Path) -> tuple[ElementTree.Element, list[ElementTree.Element], 
         raise InputError(f"{file}:{line}: not valid XML: {error}. Correct it, and save it as UTF-8.") from error
     if root.tag != "annotation":
         raise InputError(f"{file}: Pascal VOC starts with <annotation>, not <{root.tag}>. Export as VOC or COCO.")
-    objects = list(root.iter("object"))
-    # ElementTree forgets lines, so they are counted in the text.
-    pieces = _OBJECT.split(_COMMENT.sub(lambda comment: b"\n" * comment[0].count(b"\n"), content))[:-1]
-    lines = np.fromiter(accumulate(piece.count(b"\n") for piece in pieces), np.int64) + 1
-    return root, objects, lines if len(lines) == len(objects) else np.ones(len(objects), np.int64)
+    return root
+
+
+def _objects(elements: Sequence[ElementTree.Element], file: Path, lines: Array) -> _Objects:
+    """Only an object's own box counts: its parts have boxes too."""
+    names, corners = [element.findtext("name", "").strip() for element in elements], []
+    for element, name, line in zip(elements, names, lines.tolist(), strict=True):
+        box = element.find("bndbox")
+        texts = [""] if box is None else [box.findtext(corner, "") for corner in CORNERS]
+        if not name or not all(texts):
+            raise InputError(f"{file}:{line}: an object needs a <name>, and a <bndbox> with {', '.join(CORNERS)}.")
+        corners.append(parse_numbers(texts, file, line))
+    difficult = [element.findtext("difficult", "").strip().lower() in ("1", "true") for element in elements]
+    return _Objects(names, difficult, np.array(corners, np.float64).reshape(-1, 4))
 
 
 def _listed_splits(tree: Tree) -> dict[str, str]:

@@ -10,10 +10,11 @@ from ..dataset import Category, Image, Problem
 from ..limits import MAX_CLASSES
 from ..sources import MissingLabels
 from .labels import Labels, counted, join_rows, objects_array, some
-from .text import NumberRows, is_whole, read_numbers
+from .text import NumberRows, is_whole, number_lines, parse_rows, read_numbers
 from .tree import Tree
 from .yolo_layout import Layout, find_layout
 
+BATCH = 100  # files parsed at once, as most of the time for one small file is overhead
 MANY_UNLABELLED = 0.1  # share of a split's images; deliberate background images are seldom more
 
 
@@ -21,17 +22,17 @@ def read_yolo(config_file: Path | None, tree: Tree, missing_labels: MissingLabel
     layout = find_layout(config_file, tree)
     place = config_file or tree.root
     _settle_unlabelled(layout, missing_labels or layout.config.missing_labels, place, tree)
-    parts, lines = [], [np.empty(0, np.int64)]
-    for _, file, _ in layout.pairs:
-        if file is None:
-            parts.append(Detections.empty())
-            continue
-        rows = read_numbers(file)
-        parts.append(_shapes(rows, layout.config.kpt_shape))
-        lines.append(rows.lines)
-        if layout.names and not layout.names.keys() >= set(parts[-1].labels.tolist()):
-            known = np.isin(parts[-1].labels, list(layout.names))
-            rows.require(known, f"class {parts[-1].labels[known.argmin()]} has no name. Correct it, or add the name.")
+    files = [file for _, file, _ in layout.pairs]
+    parts, lines = [], []
+    for start in range(0, len(files), BATCH):
+        batch = files[start : start + BATCH]
+        texts = [number_lines(file) if file else ([], np.empty(0, np.int64)) for file in batch]
+        lines += [own for _, own in texts]
+        try:
+            together = [row for rows, _ in texts for row in rows]
+            parts.append(_rows(parse_rows(together, place, np.concatenate(lines[start:])), layout))
+        except InputError:  # one file at a time, to name the one at fault
+            parts += [_rows(read_numbers(file), layout) for file in batch if file]
     joined = join_rows(parts)
     names = layout.names or {int(number): str(number) for number in np.unique(joined.labels)}
     ids = sorted(names)
@@ -41,8 +42,8 @@ def read_yolo(config_file: Path | None, tree: Tree, missing_labels: MissingLabel
         images=[Image(tree.relative(image), str(image), 0, 0, split=split) for image, _, split in layout.pairs],
         files=[file or image for image, file, _ in layout.pairs],
         rows=joined.but(labels=np.searchsorted(ids, joined.labels)),
-        owners=np.repeat(np.arange(len(parts)), [len(part) for part in parts]),
-        lines=np.concatenate(lines),
+        owners=np.repeat(np.arange(len(lines)), [len(own) for own in lines]),
+        lines=np.concatenate([np.empty(0, np.int64), *lines]),
         relative=True,
         problems=layout.problems,
     )
@@ -79,6 +80,14 @@ def centred_boxes(rows: NumberRows) -> tuple[Array, Array]:
     rule = "YOLO coordinates are shares of the image, from 0 to 1. Divide pixels by the image's width and height."
     rows.require(start[:, 1:].max(axis=1) < 4, rule)
     return start[:, 0], np.hstack([start[:, 1:3] - start[:, 3:] / 2, start[:, 1:3] + start[:, 3:] / 2])
+
+
+def _rows(rows: NumberRows, layout: Layout) -> Detections:
+    found = _shapes(rows, layout.config.kpt_shape)
+    if layout.names and len(found):
+        known = np.isin(found.labels, list(layout.names))
+        rows.require(known, f"class {found.labels[known.argmin()]} has no name. Correct it, or add the name.")
+    return found
 
 
 def _shapes(rows: NumberRows, kpt_shape: tuple[int, int] | None) -> Detections:
