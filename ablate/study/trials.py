@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from ..boxes.detections import DetectionSet
@@ -10,7 +11,7 @@ from ..inference.defaults import WHOLE_FRAME
 from ..plugins import is_plugin
 from ..protocol import Trainer
 from ..recipe import TRAINING_SECTIONS, Precision, Recipe
-from ..store.code import code_digests, code_key
+from ..store.code import code_digests
 from ..store.files import Store
 from ..store.keys import digest, digest_data, digest_images
 from ..store.trainings import TrainingFolder
@@ -105,7 +106,7 @@ class TrialMaker:
         }
         self._resolved: dict[str, Recipe] = {}
         self._trainings: dict[tuple[str, int], Training] = {}
-        self._code: dict[tuple[str, ...], str] = {}
+        self._digests = cache(lambda *roots: code_digests(roots))  # read once: a search outlasts edits to the files
 
     def variant(self, settings: Settings) -> Variant:
         document = self.study.document
@@ -161,7 +162,7 @@ class TrialMaker:
         if (variant.training, seed) not in self._trainings:
             settings = flatten(variant.recipe, TRAINING_SECTIONS)
             modules = [*load_trainer(variant.trainer).modules(variant.recipe), *_plugins(settings.values())]
-            code = code_digests(modules)
+            code = self._digests(*modules)
             manifest = {
                 "trainer": variant.trainer,
                 "settings": settings,
@@ -175,9 +176,7 @@ class TrialMaker:
         return self._trainings[variant.training, seed]
 
     def _code_key(self, *roots: str) -> str:
-        if roots not in self._code:
-            self._code[roots] = code_key(*roots)
-        return self._code[roots]
+        return digest(self._digests(*roots))
 
 
 def _plugins(values: Iterable[Any]) -> list[str]:
