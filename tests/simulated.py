@@ -104,6 +104,8 @@ def objects(number):
 
 
 def candidates(number, quality, stream):
+    if quality == 0:
+        return Detections.empty()
     rng = np.random.default_rng([number, stream])
     truth = objects(number)
     seen = np.repeat(truth[rng.random(len(truth)) < quality**0.3], CANDIDATES_PER_OBJECT, axis=0)

@@ -20,4 +20,4 @@ def sqlite_path(uri: str) -> Path | None:
 
 
 def without_credentials(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+    return re.sub(r"(?i)(?<=://)[^/\s]*@|(?<=[?&]password=)[^&\s]*", "", text)

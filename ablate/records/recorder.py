@@ -3,18 +3,18 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
 from ..analysis.outcomes import Outcome, read_outcome
-from ..store.keys import digest, digest_data
+from ..store.keys import digest_data
 from ..study.plan import Plan
 from ..study.trials import Trial
-from .entries import study_entry, trial_entry, trial_identity
+from .entries import Entry, study_entry, trial_entry, trial_identity
 from .location import without_credentials
 from .runs import StudyRuns, import_mlflow
+from .views import saved_view
 
 RETRY_SECONDS = 60
 
@@ -36,12 +36,12 @@ class Recorder:
         if kind is not None:
             status = "KILLED" if issubclass(kind, KeyboardInterrupt) else "FAILED"
             self._send(lambda runs: runs.close_open_runs())
-            self._send(lambda runs: runs.update(study_entry(self._plan, status)))
+            self._send(lambda runs: self._update_study(runs, study_entry(self._plan, status)))
         self._thread.shutdown()
 
     def started(self) -> None:
         self._send(lambda runs: runs.close_open_runs())
-        self._send(lambda runs: runs.update(study_entry(self._plan, "RUNNING")))
+        self._send(lambda runs: self._update_study(runs, study_entry(self._plan, "RUNNING")))
 
     def progressed(self, trials: list[Trial], *, finished: bool) -> None:
         def update(runs: StudyRuns) -> None:
@@ -56,13 +56,23 @@ class Recorder:
 
         def update(runs: StudyRuns) -> None:
             for outcome in outcomes:
-                runs.update(trial_entry(outcome.trial, outcome))
+                runs.update(trial_entry(outcome.trial, outcome, summary["effects"]))
             runs.close_open_runs()
             runs.supersede_all_but({trial_identity(outcome.trial) for outcome in outcomes})
             entry = study_entry(self._plan, "FINISHED" if summary["best"] else "FAILED", summary)
-            runs.update(replace(entry, tags=entry.tags | {"ablate.summary": digest(summary["trials"])}), artifacts)
+            self._update_study(runs, entry, {path: self._folder_of(path) for path in artifacts})
 
         self._send(update, last_chance=True)
+
+    def _update_study(self, runs: StudyRuns, entry: Entry, artifacts: dict[Path, str | None] | None = None) -> None:
+        if not runs.holds(entry):
+            runs.save_view(saved_view(self._plan))
+            runs.update(entry, artifacts)
+
+    def _folder_of(self, artifact: Path) -> str | None:
+        """Attached files keep the layout of the study's folder."""
+        folder = self._plan.folder
+        return artifact.parent.relative_to(folder).as_posix() if folder in artifact.parent.parents else None
 
     def _send(self, action: Callable[[StudyRuns], None], *, last_chance: bool = False) -> None:
         def attempt() -> None:
@@ -73,12 +83,10 @@ class Recorder:
                 action(self._runs)
             except Exception as error:
                 if self._failed_at is None:
-                    cause = str(error).partition("\n")[0][:200]
+                    cause = without_credentials(str(error)).partition("\n")[0][:200]  # a cut address would slip through
                     self._warn(
-                        without_credentials(
-                            f"MLflow at {self._uri} cannot be written to ({cause}). The study goes on, and nothing "
-                            "is lost: the same command sends what is missing."
-                        )
+                        f"MLflow at {without_credentials(self._uri)} cannot be written to ({cause}). The study goes "
+                        "on, and nothing is lost: the same command sends what is missing."
                     )
                 self._runs, self._failed_at = None, time.monotonic()  # a call may have half succeeded, so look again
 

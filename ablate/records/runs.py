@@ -4,17 +4,18 @@ import logging
 import os
 import time
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
 from ..privacy import silence_telemetry
-from .entries import Entry
+from .entries import EFFECT, IDENTITY, STATE, STUDY, SUPERSEDED, Entry
 from .location import sqlite_path
+from .views import VIEW_TAG, view_key, view_link
 
-IDENTITY, STATE, STUDY, SUPERSEDED = "ablate.identity", "ablate.state", "ablate.study", "ablate.superseded"
+DESCRIPTION = "mlflow.note.content"
 
 
 def import_mlflow() -> Any:
@@ -33,9 +34,8 @@ def import_mlflow() -> Any:
 class _Run:
     id: str
     status: str
-    state: str = ""
-    logged_steps: int = 0
-    superseded: bool = False
+    tags: dict[str, str] = field(default_factory=dict)
+    metrics: dict[str, float] = field(default_factory=dict)  # the latest value of each
 
 
 class StudyRuns:
@@ -47,51 +47,69 @@ class StudyRuns:
             database.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{database}.lock") if database else nullcontext():  # two first creations corrupt a database
             self._client = self._mlflow.MlflowClient(uri)
-            self._experiment = self._open_experiment(experiment, database)
+            self._experiment, described = self._open_experiment(experiment, database)
             self._runs = self._existing_runs()
             if study.identity not in self._runs:
-                self.update(study)
+                self._create(study)
+            if not described and experiment == study.name:
+                self._describe_experiment()
 
-    def update(self, entry: Entry, artifacts: tuple[Path, ...] = ()) -> None:
+    def holds(self, entry: Entry) -> bool:
+        run = self._runs.get(entry.identity)
+        return run is not None and (run.tags.get(STATE), run.status) == (entry.state, entry.status)
+
+    def update(self, entry: Entry, artifacts: dict[Path, str | None] | None = None) -> None:
+        """Sends only what the run lacks. `artifacts` gives each file's folder among the run's artifacts."""
         run = self._runs.get(entry.identity) or self._create(entry)
-        if run.state == entry.state and run.status == entry.status and not run.superseded:
+        if self.holds(entry) and SUPERSEDED not in run.tags:
             return
-        entities, now = self._mlflow.entities, int(1000 * time.time())
-        steps = [row for row in entry.curve if row["step"] > run.logged_steps]
-        metrics = [
-            entities.Metric("epoch" if name == "step" else name, value, now, int(row["step"]))
-            for row in steps
+        is_new, tags = STATE not in run.tags, {name: value for name, value in entry.tags.items() if value}
+        if is_new or entry.identity == self._study.identity:  # a study's data may change under its one run
+            self._log_datasets(run, entry)
+        for path, folder in (artifacts or {}).items():
+            self._client.log_artifact(run.id, str(path), folder)
+        for name in run.tags.keys() - tags.keys():
+            if name in entry.tags or name == SUPERSEDED or (name.startswith(EFFECT) and artifacts is not None):
+                self._client.delete_tag(run.id, name)
+                del run.tags[name]
+        values = [
+            ("epoch" if name == "step" else name, value, int(row["step"]))
+            for row in entry.curve
+            if row["step"] > run.metrics.get("epoch", 0)
             for name, value in row.items()
         ]
-        metrics += [entities.Metric(name, value, now, 0) for name, value in entry.metrics.items()]
-        for artifact in artifacts:
-            self._client.log_artifact(run.id, str(artifact))
-        if run.superseded:
-            self._client.delete_tag(run.id, SUPERSEDED)
-        tags = {**entry.tags, STATE: entry.state}
+        values += [(name, value, 0) for name, value in entry.metrics.items() if run.metrics.get(name) != value]
+        entities, now = self._mlflow.entities, int(1000 * time.time())
+        tags[STATE] = entry.state
         self._client.log_batch(
             run.id,
-            metrics,
-            [entities.Param(name, value) for name, value in entry.params.items() if not run.state],
-            [entities.RunTag(name, value) for name, value in tags.items() if value or name == "cause"],
+            [entities.Metric(name, value, now, step) for name, value, step in values],
+            [entities.Param(name, value) for name, value in entry.params.items() if is_new],
+            [entities.RunTag(name, value) for name, value in tags.items() if run.tags.get(name) != value],
         )
+        run.tags |= tags
+        run.metrics |= {name: value for name, value, _ in values}
         self._set_status(run, entry.status)
-        run.state, run.superseded = entry.state, False
-        run.logged_steps = max([run.logged_steps, *(int(row["step"]) for row in steps)])
+
+    def save_view(self, view: str) -> None:
+        self._client.set_experiment_tag(self._experiment, VIEW_TAG + view_key(self._study.name), view)
 
     def close_open_runs(self) -> None:
         """Marks as killed the trials that an interruption left running."""
         for identity, run in self._runs.items():
             if run.status == "RUNNING" and identity != self._study.identity:
-                self._client.set_tag(run.id, "status", "stopped")
+                self._set_tag(run, "status", "stopped")
                 self._set_status(run, "KILLED")
 
     def supersede_all_but(self, identities: set[str]) -> None:
         """Runs of trials that the study no longer holds are kept, and tagged."""
         for identity, run in self._runs.items():
-            if identity not in identities and identity != self._study.identity and not run.superseded:
-                self._client.set_tag(run.id, SUPERSEDED, "true")
-                run.superseded = True
+            if identity not in identities and identity != self._study.identity and SUPERSEDED not in run.tags:
+                self._set_tag(run, SUPERSEDED, "true")
+
+    def _set_tag(self, run: _Run, name: str, value: str) -> None:
+        self._client.set_tag(run.id, name, value)
+        run.tags[name] = value
 
     def _set_status(self, run: _Run, status: str) -> None:
         if status != run.status:
@@ -99,11 +117,14 @@ class StudyRuns:
             run.status = status
 
     def _create(self, entry: Entry) -> _Run:
-        tags = {IDENTITY: entry.identity, STUDY: self._study.name}
+        tags = {IDENTITY: entry.identity, STUDY: self._study.name, "mlflow.source.name": "ablate"}
         if entry.identity != self._study.identity:
             tags["mlflow.parentRunId"] = self._runs[self._study.identity].id
         run_id = self._client.create_run(self._experiment, tags=tags, run_name=entry.name).info.run_id
-        self._runs[entry.identity] = run = _Run(run_id, "RUNNING")
+        self._runs[entry.identity] = run = _Run(run_id, "RUNNING", tags)
+        return run
+
+    def _log_datasets(self, run: _Run, entry: Entry) -> None:
         entities = self._mlflow.entities
         inputs = [
             entities.DatasetInput(
@@ -112,17 +133,24 @@ class StudyRuns:
             )
             for split, (name, key) in self._datasets.items()
         ]
-        self._client.log_inputs(run_id, inputs)
-        return run
+        self._client.log_inputs(run.id, inputs)
 
-    def _open_experiment(self, name: str, database: Path | None) -> str:
+    def _open_experiment(self, name: str, database: Path | None) -> tuple[str, bool]:
+        """Its id, and whether it has a description."""
         found = self._client.get_experiment_by_name(name)
         if found is None:
             artifacts = (database.parent / "mlflow-artifacts").as_uri() if database else None
-            return self._client.create_experiment(name, artifacts)
+            kind = {"mlflow.experimentKind": "custom_model_development"}  # or it opens on the pages for LLM traces
+            return self._client.create_experiment(name, artifacts, kind), False
         if found.lifecycle_stage != "active":
             self._client.restore_experiment(found.experiment_id)
-        return found.experiment_id
+        return found.experiment_id, DESCRIPTION in found.tags
+
+    def _describe_experiment(self) -> None:
+        view = view_link(self._experiment, view_key(self._study.name))
+        report = f"#/experiments/{self._experiment}/runs/{self._runs[self._study.identity].id}/artifacts/report.html"
+        text = f"[Trials, best first]({view}) | [Report]({report})"
+        self._client.set_experiment_tag(self._experiment, DESCRIPTION, text)
 
     def _existing_runs(self) -> dict[str, _Run]:
         runs, token = {}, None
@@ -131,9 +159,6 @@ class StudyRuns:
                 [self._experiment], f"tags.`{STUDY}` = '{self._study.name}'", page_token=token
             )
             for run in page:
-                tags, steps = run.data.tags, int(run.data.metrics.get("epoch", 0))
-                runs[tags[IDENTITY]] = _Run(
-                    run.info.run_id, run.info.status, tags.get(STATE, ""), steps, SUPERSEDED in tags
-                )
+                runs[run.data.tags[IDENTITY]] = _Run(run.info.run_id, run.info.status, run.data.tags, run.data.metrics)
             if not (token := page.token):
                 return runs

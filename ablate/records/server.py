@@ -1,17 +1,20 @@
 """MLflow's own UI, on loopback."""
 
+import json
 import os
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection
 
 import psutil
 
 from ..errors import InputError
 from ..privacy import NO_TELEMETRY
+from .views import latest_view
 
 HOST = "127.0.0.1"
 
@@ -26,6 +29,7 @@ def serve(uri: str, port: int) -> Iterator[subprocess.Popen[bytes]]:
         "MLFLOW_BACKEND_STORE_URI": uri,  # not an argument, as every user of the machine can read those
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # with one worker: a fifth of the start-up time
         "MLFLOW_LOGGING_LEVEL": "ERROR",
+        "PYTHONWARNINGS": "ignore",  # its libraries warn of each other
     }
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
     options = ["--no-serve-artifacts", "--uvicorn-opts", "--log-level error"]
@@ -43,6 +47,14 @@ def serve(uri: str, port: int) -> Iterator[subprocess.Popen[bytes]]:
                 with suppress(psutil.NoSuchProcess):
                     process.terminate()
             psutil.wait_procs(processes, timeout=10)
+
+
+def landing_page(port: int) -> str:
+    """The address, on a server from `serve`, of the trials of the study that was recorded last."""
+    with closing(HTTPConnection(HOST, port)) as server:
+        server.request("GET", "/api/2.0/mlflow/experiments/search?max_results=1000")
+        experiments = json.load(server.getresponse()).get("experiments", [])
+    return f"http://{HOST}:{port}/{latest_view(experiments)}"
 
 
 def _answers(port: int) -> bool:

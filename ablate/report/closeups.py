@@ -8,6 +8,7 @@ import numpy as np
 from ..analysis.winners import stored_matches
 from ..boxes.detections import Array
 from ..data.dataset import Dataset
+from ..data.readers.labels import counted
 from ..metrics.catalog import SIZES, metric_named
 from ..metrics.diagnosis import error_counts, miss_rate_curve, precision_recall_curve
 from ..metrics.figures import share
@@ -70,7 +71,7 @@ def divisions(val: Dataset, metric: str) -> list[Parts]:
     crowding = {}
     for inside in (band == index for index in np.unique(band)):
         low, high = counts[inside].min(), counts[inside].max()
-        crowding[f"{low} to {high}" if low < high else f"{low}"] = inside
+        crowding[f"{low} to " * bool(low < high) + counted(int(high), "object")] = inside
 
     cameras = np.array([image.camera or "(none)" for image in val.images])
     by_camera = {name: cameras == name for name, _ in sorted(Counter(cameras.tolist()).most_common(MAX_PARTS))}
@@ -78,12 +79,12 @@ def divisions(val: Dataset, metric: str) -> list[Parts]:
     class_metric = metric.partition("/")[0] if metric_named(metric).by_class else "ap"
 
     def of_images(title: str, parts: dict[str, Array]) -> Parts:
-        counted = {name: int(inside.sum()) for name, inside in parts.items()}
-        return Parts(title, metric, "image", counted, np.array(list(parts.values())))
+        images = {name: int(inside.sum()) for name, inside in parts.items()}
+        return Parts(title, metric, "image", images, np.array(list(parts.values())))
 
     found = [
         Parts("Object size", "ap", "object", {size: count for size, count in sizes.items() if count}),
-        of_images("Objects in the image", crowding),
+        of_images("Crowding", crowding),
         of_images("Camera", by_camera),
         Parts("Class", class_metric, "object", {val.classes[label].name: count for label, count in labels}),
     ]

@@ -38,11 +38,15 @@ class Comparison:
 
 
 def compare(val: Dataset, pair: list[Closeup]) -> list[Comparison]:
-    """Images are ranked by the difference in errors over the seeds, and drawn for the first seed. One per group."""
-    first, second = (
-        np.mean([sum(seen.errors[kind] for kind in ERROR_KINDS) for seen in closeup.seeds], axis=0) for closeup in pair
+    """One image per group at most, drawn for each recipe's first seed.
+
+    A difference in errors counts as far as both that seed and the mean over the seeds show it.
+    """
+    first, second = (  # [seeds, images]
+        np.array([sum(seen.errors[kind] for kind in ERROR_KINDS) for seen in closeup.seeds]) for closeup in pair
     )
-    differences, groups = np.abs(first - second), val.group_ids
+    shown, mean = first[0] - second[0], first.mean(axis=0) - second.mean(axis=0)
+    differences, groups = np.minimum(np.abs(shown), np.abs(mean)) * (shown * mean > 0), val.group_ids
     chosen: dict[int, int] = {}
     for index in np.argsort(-differences, kind="stable")[: np.count_nonzero(differences)].tolist():
         if len(chosen) < MAX_IMAGES:

@@ -13,6 +13,7 @@ from ..metrics.catalog import metric_named
 from ..metrics.diagnosis import ERROR_KINDS
 from ..store.files import atomic
 from ..study.plan import Plan
+from ..study.trials import describe_levels
 from . import closeups, plots
 from .charts import Axis
 from .gallery import compare
@@ -87,6 +88,7 @@ def _environment() -> jinja2.Environment:
         "figure": _figure,
         "duration": _duration,
         "level": shown_level,
+        "levels": describe_levels,
         "counted": counted,
         "metric_label": _metric_label,
     }

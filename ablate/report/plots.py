@@ -1,6 +1,7 @@
 """The charts that cover the whole study: the ladder, accuracy against latency, and learning curves."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from ..analysis.outcomes import Outcome
@@ -61,7 +62,10 @@ def speed_plot(recipes: Recipes, label: str, limit_ms: float | None) -> Plot | N
     title = "Latency per image (ms)"
     x = Axis.log(times, f"{title}, log scale") if max(times) > WIDE_RANGE * min(times) else Axis.linear(times, title)
     y = Axis.linear(extent(dots, 1), label)
-    lines = [Series([points[row] for row in front], "front", "Pareto front")] if len(front) > 1 else []
+    stairs = [
+        corner for a, b in pairwise(points[row] for row in front) for corner in (a, (b[0], a[1]), b)
+    ]  # nothing lies between two recipes
+    lines = [Series(stairs, "front", "Pareto front")] if stairs else []
     if limit_ms:
         lines.append(Series([(limit_ms, y.low), (limit_ms, y.high)], "limit", "Latency limit", "limit"))
     return Plot(f"{label} against latency", x, y, lines + dots, width=1000, height=380)

@@ -73,6 +73,7 @@ class Recipes:
         elif design != "search":
             self.reference = self.rows[0]
         self.reference_role = "full recipe" if design == "leave_one_out" else "baseline"
+        self._is_ladder = design == "ladder"
         for row in self.rows:
             row.label = self._label(row)
         sign = -1 if metric_named(self.metric).higher_is_better else 1
@@ -94,7 +95,7 @@ class Recipes:
         return f"c{self.featured.index(row)}" if row in self.featured else "other"
 
     def roles(self, row: RecipeRow) -> list[str]:
-        holders = {"best trial": self.best, self.reference_role: self.reference}
+        holders = {"winner": self.best, self.reference_role: self.reference}
         return [role for role, holder in holders.items() if holder is row and len(self.rows) > 1]
 
     def _label(self, row: RecipeRow) -> str:
@@ -102,7 +103,17 @@ class Recipes:
         if self.reference is None or row is self.reference or len(self.factors) <= MAX_SPELLED_OUT:
             return describe_levels(levels)
         changed = {name: level for name, level in levels.items() if row.levels[name] != self.reference.levels[name]}
-        return f"{self.reference.name} with {describe_levels(changed)}"
+        if self._is_ladder and len(changed) > 1:
+            return f"all steps up to {describe_levels(dict([changed.popitem()]))}"
+        return f"{self.reference_role} with {describe_levels(changed)}"
+
+    def shared_levels(self, members: list[dict[str, Any]]) -> dict[str, Any]:
+        """Those on which all the members of the shipped model agree."""
+        return {
+            name: level
+            for name, level in members[0]["levels"].items()
+            if all(name in member["levels"] and member["levels"][name] == level for member in members)
+        }
 
 
 def shown_level(level: Any) -> str:
