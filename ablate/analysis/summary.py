@@ -1,7 +1,9 @@
 """A study's conclusions, as the JSON that docs/results.md describes."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from ..metrics.catalog import metric_named
@@ -87,20 +89,22 @@ def _effects(plan: Plan, outcomes: list[Outcome]) -> dict[str, Any]:
     metric, group_ids = plan.study.file.metric, plan.splits.val.group_ids
     weights = group_draws(group_ids)
     one_device = len({outcome.latency_device for outcome in outcomes} - {None}) == 1
-    observations = (
-        Observation(
-            outcome.trial.arm,
-            outcome.trial.seed,
-            outcome.trial.training.variant.training,
+
+    def observe(outcome: Outcome) -> Observation:
+        trial = outcome.trial
+        return Observation(
+            trial.arm,
+            trial.seed,
+            trial.training.variant.training,
             outcome.metrics[metric],
-            stored_matches(outcome.trial).resampled(metric, weights),
+            stored_matches(trial).resampled(metric, weights),
             outcome.fingerprint,
             outcome.train_seconds,
             outcome.latency_ms if one_device else None,
         )
-        for outcome in outcomes
-        if outcome.status == "ok"
-    )
+
+    with ThreadPoolExecutor(os.cpu_count()) as threads:  # the scorer releases the GIL
+        observations = list(threads.map(observe, [outcome for outcome in outcomes if outcome.status == "ok"]))
     lost = {outcome.trial.arm for outcome in outcomes if outcome.status != "ok"}
     seeds, direction = len(plan.study.file.seeds), metric_named(metric).higher_is_better
     effects = Judge(plan.design, Observations(observations, group_ids), seeds, direction, lost, plan.inert).effects()

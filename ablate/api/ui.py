@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..records.location import sqlite_path, tracking_uri, without_credentials
-from ..records.server import HOST, serve
+from ..records.server import landing_page, serve
 
 
 def ui(results: Path, port: int, on_ready: Callable[[str], None]) -> None:
@@ -17,5 +17,5 @@ def ui(results: Path, port: int, on_ready: Callable[[str], None]) -> None:
     if (database := sqlite_path(uri)) and not database.exists():
         raise InputError(f"{database}: no runs yet. Run a study first, or point --results at its results folder.")
     with serve(uri, port) as server:
-        on_ready(f"http://{HOST}:{port}")
+        on_ready(landing_page(port))
         server.wait()

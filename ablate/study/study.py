@@ -62,7 +62,7 @@ def load_study(study: str | Path, data: str | Path | None = None, overrides: Map
         raise document.error(("metric",), str(error)) from None
     folder = path.resolve().parent
     file = file.but(data=_anchor(file.data, Path.cwd() if "data" in overrides else folder))
-    if "search" in file.model_fields_set and file.design != "search":
+    if "search" in file.model_fields_set and file.design != "search" and "design" not in overrides:
         raise document.error(("search",), "`search` has no effect without `design: search`.")
     factors = read_factors(file.factors, document, searched=file.design == "search")
     for factor in factors:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from ..boxes.detections import DetectionSet
@@ -31,7 +31,7 @@ class Variant:
     recipe: Recipe
     data: str
 
-    @property
+    @cached_property
     def training(self) -> str:
         """The same for variants that can share their trainings."""
         return digest(self.trainer, flatten(self.recipe, TRAINING_SECTIONS), self.data)
