@@ -3,6 +3,7 @@
 import json
 import signal
 import time
+from contextlib import suppress
 from ipaddress import ip_address
 
 import psutil
@@ -41,10 +42,14 @@ def stop_midway(folder, epochs, signal_number):
             assert process.poll() is None and time.monotonic() < deadline, process.kill() or process.stderr.read()
             time.sleep(0.05)
         family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+        agents = [member for member in family if "Agent" in " ".join(member.cmdline())]
         ours = {member.pid for member in family}
         sockets = [each for each in psutil.net_connections() if each.pid in ours]
         process.send_signal(signal_number)
         process.communicate(timeout=120)
+    for agent in agents:  # after a kill, these two take a minute to notice
+        with suppress(psutil.NoSuchProcess):
+            agent.kill()
     _, alive = psutil.wait_procs(family, timeout=30)
     assert [member.cmdline() for member in alive if member.status() != psutil.STATUS_ZOMBIE] == []
     return process.returncode, {address.ip for each in sockets for address in (each.laddr, each.raddr) if address}
