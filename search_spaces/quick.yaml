@@ -5,7 +5,7 @@ name: quick
 data: scenes
 base:
   model.backbone: resnet18
-  train.epochs: 3
+  train.epochs: 2
 factors:
   suppress.method: [nms, soft_nms]
   suppress.iou: [0.5, 0.35, 0.65]

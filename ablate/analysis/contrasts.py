@@ -48,7 +48,8 @@ class Observations:
         by_training: dict[str, list[Arm]] = defaultdict(list)
         for arm in coefficients:
             by_training[next(iter(self.by_arm[arm].values())).training].append(arm)
-        value, draws, exposure = 0.0, np.float64(0), 0.0
+        value, exposure = 0.0, 0.0
+        draws: Array | float = 0.0
         own: list[Noise] = []
         for arms in by_training.values():
             seeds = _shared([self.by_arm[arm] for arm in arms])

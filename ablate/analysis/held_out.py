@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ..boxes.detections import Array, DetectionSet
+from ..boxes.detections import Array, Detections, DetectionSet
 from ..data.dataset import Dataset
 from ..metrics.matches import Matches, match
 from .intervals import Estimate, Noise, whole_and_draws
@@ -29,7 +29,7 @@ class HeldOut:
     @classmethod
     def of(cls, data: Dataset, parts: Sequence[Part], metric: str) -> Self:
         def joined(thresholded: str | None) -> DetectionSet:
-            chosen = {}
+            chosen: dict[int, Detections] = {}
             for images, detections, thresholds in parts:
                 kept = detections.where(detections.flat.scores >= np.float32(thresholds.get(thresholded or "", 0)))
                 chosen |= {image: kept[image] for image in range(len(data)) if images is None or images[image]}

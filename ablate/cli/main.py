@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -16,7 +17,8 @@ from .study import init, plan, report, run
 from .ui import ui
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in [init, data, plan, run, report, ui, predict, evaluate, fuse]:
+commands: list[Callable[..., None]] = [init, data, plan, run, report, ui, predict, evaluate, fuse]
+for command in commands:
     app.command("eval" if command is evaluate else command.__name__)(command)
 
 

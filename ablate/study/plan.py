@@ -99,7 +99,7 @@ def make_plan(maker: TrialMaker) -> Plan:
         except InputError:  # outside the design, and the level is what makes it run
             return False
 
-    inert = {term for term in design.terms() if len(term) == 1 and is_inert(*term[0])}
+    inert: set[Term] = {term for term in design.terms() if len(term) == 1 and is_inert(*term[0])}
     notes = [
         f"{factors[factor].name}={level_text(factors[factor].levels[level].name)} is dead: other settings make it "
         "the same recipe as its baseline."
