@@ -104,7 +104,9 @@ def safe_name(name: str) -> str:
 
 def _curve_row(row: dict[str, float]) -> dict[str, float]:
     """MLflow's table shows a metric's last step, so a trainer's own `ap` would hide the trial's."""
-    return _numbers({f"train_{name}" if name in METRICS else name: value for name, value in row.items()})
+    # Its compare view starts with the first metric that a run was given.
+    names = sorted(row, key=lambda name: not name.startswith("curve_"))
+    return _numbers({f"train_{name}" if name in METRICS else name: row[name] for name in names})
 
 
 def _numbers(values: dict[str, float | None]) -> dict[str, float]:

@@ -2,17 +2,20 @@
 
 import logging
 import os
+import sqlite3
 import time
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from filelock import FileLock
 
 from ..privacy import silence_telemetry
+from ..store.files import atomic
 from .entries import EFFECT, IDENTITY, STATE, STUDY, SUPERSEDED, Entry
-from .location import sqlite_path
+from .location import SQLITE, sqlite_path
 from .views import VIEW_TAG, view_key, view_link
 
 DESCRIPTION = "mlflow.note.content"
@@ -28,6 +31,15 @@ def import_mlflow() -> Any:
 
     logging.getLogger("mlflow").setLevel(logging.ERROR)
     return mlflow
+
+
+def create_database(path: Path) -> None:
+    """Whole or not at all: MLflow makes its tables in many steps, and cannot go on from a half-made schema."""
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder, atomic(path) as partial:
+        draft = Path(folder) / path.name
+        import_mlflow().MlflowClient(f"{SQLITE}{draft}").search_experiments()
+        with closing(sqlite3.connect(draft)) as made, closing(sqlite3.connect(partial)) as copy:
+            made.backup(copy)  # not a rename, as MLflow holds the draft open
 
 
 @dataclass
@@ -46,6 +58,8 @@ class StudyRuns:
         if database:
             database.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{database}.lock") if database else nullcontext():  # two first creations corrupt a database
+            if database and not database.exists():
+                create_database(database)
             self._client = self._mlflow.MlflowClient(uri)
             self._experiment, described = self._open_experiment(experiment, database)
             self._runs = self._existing_runs()

@@ -9,14 +9,17 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
+from tempfile import TemporaryFile
 
 import psutil
 
 from ..errors import InputError
 from ..privacy import NO_TELEMETRY
+from .location import without_credentials
 from .views import latest_view
 
 HOST = "127.0.0.1"
+LOG_LINES = 6
 
 
 @contextmanager
@@ -29,24 +32,22 @@ def serve(uri: str, port: int) -> Iterator[subprocess.Popen[bytes]]:
         "MLFLOW_BACKEND_STORE_URI": uri,  # not an argument, as every user of the machine can read those
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # with one worker: a fifth of the start-up time
         "MLFLOW_LOGGING_LEVEL": "ERROR",
-        "PYTHONWARNINGS": "ignore",  # its libraries warn of each other
     }
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
     options = ["--no-serve-artifacts", "--uvicorn-opts", "--log-level error"]
-    server = subprocess.Popen(command + options, env=os.environ | settings, stdout=subprocess.DEVNULL)
-    try:
-        while not _answers(port):
-            if server.poll() is not None:
-                raise InputError("MLflow's server did not start. Its message is above.")
-            time.sleep(0.2)
-        yield server
-    finally:
-        if server.poll() is None:
-            processes = [*psutil.Process(server.pid).children(recursive=True), psutil.Process(server.pid)]
-            for process in processes:
-                with suppress(psutil.NoSuchProcess):
-                    process.terminate()
-            psutil.wait_procs(processes, timeout=10)
+    # Kept out of the terminal: the server logs errors in normal use, such as each time it shows an artifact.
+    with TemporaryFile("w+", errors="replace") as log:
+        server = subprocess.Popen(command + options, env=os.environ | settings, stdout=log, stderr=log)
+        try:
+            while not _answers(port):
+                if server.poll() is not None:
+                    log.seek(0)
+                    said = "\n".join(without_credentials(log.read()).strip().splitlines()[-LOG_LINES:])
+                    raise InputError(f"MLflow's server did not start on {without_credentials(uri)}. It said:\n{said}")
+                time.sleep(0.2)
+            yield server
+        finally:
+            _stop(server)
 
 
 def landing_page(port: int) -> str:
@@ -55,6 +56,15 @@ def landing_page(port: int) -> str:
         server.request("GET", "/api/2.0/mlflow/experiments/search?max_results=1000")
         experiments = json.load(server.getresponse()).get("experiments", [])
     return f"http://{HOST}:{port}/{latest_view(experiments)}"
+
+
+def _stop(server: subprocess.Popen[bytes]) -> None:
+    if server.poll() is None:
+        processes = [*psutil.Process(server.pid).children(recursive=True), psutil.Process(server.pid)]
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.terminate()
+        psutil.wait_procs(processes, timeout=10)
 
 
 def _answers(port: int) -> bool:

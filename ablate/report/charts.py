@@ -1,4 +1,4 @@
-"""The geometry of charts. `charts.jinja` draws them as SVG."""
+"""The geometry of charts. `parts.jinja` draws them as SVG."""
 
 import math
 from collections.abc import Iterable, Sequence

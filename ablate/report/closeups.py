@@ -17,6 +17,7 @@ from .charts import Axis, Plot, Series
 from .recipes import RecipeRow, Recipes
 
 MAX_SEEDS = 3
+MAX_OBJECTS = 200_000  # scored for one recipe, over its seeds: about a second's work
 MAX_PARTS = 12  # cameras, or classes
 
 
@@ -92,7 +93,8 @@ def divisions(val: Dataset, metric: str) -> list[Parts]:
 
 
 def look_at(row: RecipeRow, val: Dataset, divided: list[Parts]) -> Closeup:
-    return Closeup(row, [_look(each.trial, each.metrics, val, divided) for each in row.succeeded[:MAX_SEEDS]])
+    seeds = int(np.clip(MAX_OBJECTS // len(val.truth.flat), 1, MAX_SEEDS))
+    return Closeup(row, [_look(each.trial, each.metrics, val, divided) for each in row.succeeded[:seeds]])
 
 
 def curve_plots(closeups: list[Closeup], recipes: Recipes) -> list[Plot]:

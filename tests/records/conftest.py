@@ -2,7 +2,7 @@ import pytest
 from simulated import run_in_process, write_data, write_study
 
 from ablate.records.recorder import Recorder
-from ablate.records.runs import import_mlflow
+from ablate.records.runs import create_database, import_mlflow
 
 FACTORS = {
     "neck": {
@@ -17,7 +17,8 @@ FACTORS = {
 @pytest.fixture(scope="session")
 def mlflow_uri(tmp_path_factory):
     """One database for all tests, as making one takes seconds. Each test keeps to an experiment of its own."""
-    return f"sqlite:///{tmp_path_factory.mktemp('mlflow') / 'mlflow.db'}"
+    create_database(path := tmp_path_factory.mktemp("mlflow") / "mlflow.db")
+    return f"sqlite:///{path}"
 
 
 @pytest.fixture(scope="session")

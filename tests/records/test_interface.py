@@ -11,16 +11,20 @@ from ablate.records.server import HOST, landing_page, serve
 from ablate.report.page import write_report
 
 
+def free_port():
+    with socket.socket() as probe:
+        probe.bind((HOST, 0))
+        return probe.getsockname()[1]
+
+
 @pytest.mark.slow
 def test_a_study_can_be_compared_with_no_setting_up(simulate, record, mlflow_uri, tmp_path):
     plan, outcomes, summary = simulate("compare me")
-    with socket.socket() as probe:
-        probe.bind((HOST, 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     with new_page(1920, 1080) as page:
         record(plan, outcomes, summary, write_report(plan, outcomes, summary, plan.folder))
         with serve(mlflow_uri, port):
-            page.set_default_timeout(120_000)
+            page.set_default_timeout(60_000)
             requests = []
             page.on("request", lambda request: requests.append(request.url))
             landing = landing_page(port)
@@ -63,14 +67,21 @@ def check_comparison(page, folder):
     titles = page.locator(".axis-title")
     titles.first.wait_for()
     page.screenshot(path=folder / "compare.png")
-    assert titles.all_text_contents()[:2] == ["factor.model.unused", "factor.neck"]
+    first, second, *_, last = titles.all_text_contents()
+    assert (first, second, last) == ("factor.model.unused", "factor.neck", "curve_ap")
 
 
 def check_report(page, folder):
     page.get_by_role("link", name="Report", exact=True).click()
-    report = page.frame_locator("iframe.artifact-html-view")
+    report = page.frame_locator(".mlflow-artifact-html-view iframe")
     assert report.locator("#ship h2").inner_text().startswith("Ship recipe")
     page.screenshot(path=folder / "report.png")
+
+
+@pytest.mark.slow
+def test_a_server_that_cannot_start_says_why(tmp_path):
+    with pytest.raises(InputError, match=r"(?s)did not start.*nonsense"):
+        serve(f"nonsense://{tmp_path}", free_port()).__enter__()
 
 
 def test_a_port_in_use_is_refused(mlflow_uri):

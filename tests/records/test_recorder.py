@@ -162,6 +162,20 @@ def test_an_unreachable_server_warns_once_and_a_later_run_sends_everything(simul
     assert {run.data.metrics["epoch"] for run in children.values()} == {3}
 
 
+def test_a_database_is_not_in_place_until_it_is_whole(simulate, client, tmp_path, monkeypatch):
+    plan, database, seen, warnings = simulate("killed", factors={}, seeds=1)[0], tmp_path / "mlflow.db", [], []
+
+    def die_while_migrating(*_):
+        seen.append(database.exists())  # what a kill would leave
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr("alembic.command.upgrade", die_while_migrating)
+    with Recorder(plan, f"sqlite:///{database}", warnings.append) as recorder:
+        recorder.started()
+    assert seen == [False] and not database.exists()
+    assert "No space left" in warnings[0]
+
+
 def test_studies_can_share_an_experiment_and_the_last_one_opens(simulate, record, client):
     for name in ("second by name", "first by name"):
         record(*simulate(name, factors={}, seeds=1, mlflow={"experiment": "team"}))
