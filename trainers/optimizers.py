@@ -1,6 +1,7 @@
 """Optimizers, and their settings at each step."""
 
 import math
+from typing import Any
 
 import torch
 from torch import nn
@@ -15,7 +16,7 @@ DROPS = (2 / 3, 11 / 12)  # the `step` schedule: after epochs 8 and 11 of 12
 def build_optimizer(module: nn.Module, settings: LoopTrain) -> Optimizer:
     assert settings.lr is not None and settings.momentum is not None
     trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": [each for each in trained if each.ndim > 1], "weight_decay": settings.weight_decay},
         {"params": [each for each in trained if each.ndim <= 1], "weight_decay": 0.0},
     ]

@@ -57,7 +57,7 @@ def _build(recipe: TorchvisionRecipe, classes: int) -> Any:
             super().__init__()
             options = {"weights": None, "norm_layer": nn.BatchNorm2d, "trainable_layers": 5}
             backbone = resnet_fpn_backbone(backbone_name=recipe.model.backbone, returned_layers=[2, 3, 4], **options)
-            self.net = RetinaNet(backbone, classes, _anchors(), nms_thresh=1.0)  # ablate suppresses
+            self.net = RetinaNet(backbone, classes, anchor_generator=_anchors(), nms_thresh=1.0)  # ablate suppresses
             self.net.transform.resize = lambda image, target: (image, target)  # and has already resized
 
         def forward(self, batch: Any) -> Any:

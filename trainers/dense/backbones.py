@@ -67,7 +67,7 @@ class Backbone(nn.Module):
     def __init__(self, model: DenseModel) -> None:
         super().__init__()
         assert model.strides is not None and model.backbone_stride is not None
-        self.name, self.multiple = model.backbone, model.backbone_stride
+        self.name = model.backbone
         self.body = _body(model.backbone, model.backbone_stride)
         colours = getattr(self.body, "pretrained_cfg", IMAGENET)
         for name in ("mean", "std"):
@@ -76,6 +76,8 @@ class Backbone(nn.Module):
         maps, layers = _probe(self.body)
         if any(PROBE % each.shape[2] for each in maps):
             raise SettingError("model.backbone", f"the strides of {self.name}'s maps are not powers of 2. Use another.")
+        # HRNet runs its coarsest branch even when that feeds no level.
+        self.multiple = max([model.backbone_stride, *(layer.after for layer in layers if layer.after < PROBE)])
         offered = {round(PROBE / each.shape[2]): index for index, each in enumerate(maps)}  # the deepest of each stride
         wanted = [stride for stride in (4, 8, 16, 32) if model.strides[0] <= stride <= model.backbone_stride]
         # A stride that the backbone lacks (a ViT has only one) is resampled from the nearest that it has.
@@ -158,7 +160,11 @@ def _timm_features(name: str, **options: object) -> Any:
 
 def _download(name: str) -> Weights:
     with torch.random.fork_rng(devices=[]):  # only a store's first training downloads, and must equal the others
-        return weights_of(_timm_features(name, pretrained=True))
+        try:
+            return weights_of(_timm_features(name, pretrained=True))
+        except (OSError, RuntimeError) as error:
+            advice = "Connect to the network once, or write false to train from scratch."
+            raise SettingError("model.pretrained", f"cannot fetch the weights of {name} ({error}). {advice}") from error
 
 
 def _probe(body: nn.Module) -> tuple[list[Tensor], list[Layer]]:

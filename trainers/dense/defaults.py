@@ -25,14 +25,13 @@ from .recipe import LOSS_PRESETS, MODEL_PRESETS, DenseLoss, DenseModel, DenseRec
 S = TypeVar("S", bound=Section)
 
 LARGE_DATA = 2000  # images; from here on a wider head pays for itself
-NO_NORM_LR_FACTOR = 0.1  # a backbone without norms diverges at the usual rates
 STRIDES = (4, 8, 16, 32, 64, 128, 256)
 
 
 def resolve(recipe: DenseRecipe, data: Dataset) -> DenseRecipe:
     _check_labels(recipe.model, data)
     data = labelled_images(data, recipe.input)
-    recipe = resolve_loop(recipe, data, NO_NORM_LR_FACTOR if _is_plain_vgg(recipe.model) else 1.0)
+    recipe = resolve_loop(recipe, data, _lr_factor(recipe))
     assert recipe.input.size is not None
     boxes = boxes_on_canvas(data, recipe.input)
     sizes = boxes[:, 2:] - boxes[:, :2]
@@ -52,6 +51,17 @@ def boxes_on_canvas(data: Dataset, settings: Input) -> Array:
     factors = (fitted_sizes(views, settings.size, settings.resize) / views)[objects.image_of_row]
     boxes = objects.flat.boxes * np.tile(factors, 2)
     return boxes[(boxes[:, 2:] > boxes[:, :2]).all(axis=1)]
+
+
+def _lr_factor(recipe: DenseRecipe) -> float:
+    """Layers that no norm follows are unstable at the usual rates, and more so under SGD."""
+    model = recipe.model
+    if _is_plain_vgg(model):
+        return 0.1
+    preset = _filled(model, **MODEL_PRESETS[model.arch])
+    if preset.neck == "ssd" or not preset.head_convs or preset.head_norm == "none":
+        return 0.1 if recipe.train.optimizer == "sgd" else 0.5
+    return 1.0
 
 
 def _filled(section: S, **defaults: Any) -> S:

@@ -69,7 +69,7 @@ def restored_network(recipe: DenseRecipe, classes: int, weights: Weights) -> Net
     with torch.random.fork_rng(devices=[]):
         network = Network(recipe, classes, heads=bool(recipe.model.export_heads))
     load_weights(network, weights)
-    return network.to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+    return network.to(memory_format=torch.channels_last).eval()
 
 
 def as_detector(network: Network) -> Detector:
@@ -88,6 +88,7 @@ def _neck(model: DenseModel, inputs: list[int], strides: list[int]) -> nn.Module
     assert model.neck is not None
     if model.neck == "ssd":
         return SSDNeck(inputs, model.channels or 0, strides, vgg=model.backbone.startswith("vgg"))
+    assert model.channels is not None
     return (NECKS.get(model.neck) or load_plugin(model.neck))(inputs, model.channels, strides)
 
 

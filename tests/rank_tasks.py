@@ -1,0 +1,27 @@
+"""What each process runs in tests/trainers/test_workers.py. A spawned process must be able to import it."""
+
+import torch
+from ablate_trainers.dense.norms import SyncNorm
+from ablate_trainers.dense.trainer import DenseTrainer
+from ablate_trainers.devices import training_process
+
+
+def train_rank(job, handle):
+    return DenseTrainer().train(job, handle), handle
+
+
+def norm_on_part(job, inputs, weights, split):
+    part = slice(split, None) if job.rank.index else slice(split)
+    with training_process(job):
+        norm, own = SyncNorm(torch.nn.BatchNorm2d(inputs.shape[1])), torch.tensor(inputs[part], requires_grad=True)
+        torch.nn.init.constant_(norm.weight, 1.5)
+        outputs = norm(own)
+        (outputs * torch.tensor(weights[part])).sum().backward()
+    results = {
+        "outputs": outputs.detach(),
+        "input_grad": own.grad,
+        "weight_grad": norm.weight.grad,
+        "bias_grad": norm.bias.grad,
+        "running": torch.stack([norm.running_mean, norm.running_var]),
+    }
+    return {name: tensor.numpy() for name, tensor in results.items()}
