@@ -69,7 +69,7 @@ class Plot:
     width: int = 500
     height: int = 320
 
-    left, top, right, bottom = 58, 14, 34, 46  # margins
+    left, top, right, bottom = 58, 24, 34, 46  # margins
 
     def place(self, point: Point) -> Point:
         across, up = self.width - self.left - self.right, self.height - self.top - self.bottom
@@ -83,8 +83,8 @@ class Plot:
         placed: list[tuple[Series, Point]] = []
         for series in (series for series in reversed(self.series) if series.mark):
             x, y = self.place(series.points[-1])
-            for spot in ((x + 18, y + 4), (x - 18, y + 4), (x, y - 10), (x, y + 19)):
-                if all(abs(spot[0] - other[0]) > 26 or abs(spot[1] - other[1]) > 12 for _, other in placed):
+            for spot in ((x, y - 10), (x - 23, y + 4), (x + 23, y + 4), (x, y + 19)):
+                if all(abs(spot[0] - other[0]) > 32 or abs(spot[1] - other[1]) > 12 for _, other in placed):
                     placed.append((series, spot))
                     break
         return placed

@@ -90,6 +90,7 @@ def _environment() -> jinja2.Environment:
         "level": shown_level,
         "levels": describe_levels,
         "counted": counted,
+        "largest_first": lambda effects: sorted(effects, key=lambda effect: -abs(effect["delta"] or 0)),
         "metric_label": _metric_label,
     }
     return environment

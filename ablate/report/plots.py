@@ -62,9 +62,8 @@ def speed_plot(recipes: Recipes, label: str, limit_ms: float | None) -> Plot | N
     title = "Latency per image (ms)"
     x = Axis.log(times, f"{title}, log scale") if max(times) > WIDE_RANGE * min(times) else Axis.linear(times, title)
     y = Axis.linear(extent(dots, 1), label)
-    stairs = [
-        corner for a, b in pairwise(points[row] for row in front) for corner in (a, (b[0], a[1]), b)
-    ]  # nothing lies between two recipes
+    # Steps, as no recipe lies on a slope between two others.
+    stairs = [corner for a, b in pairwise(points[row] for row in front) for corner in (a, (b[0], a[1]), b)]
     lines = [Series(stairs, "front", "Pareto front")] if stairs else []
     if limit_ms:
         lines.append(Series([(limit_ms, y.low), (limit_ms, y.high)], "limit", "Latency limit", "limit"))
