@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from torchvision.ops import box_iou
 from trainings import blocks, grid_over, random_boxes, resolved
 
 from ablate.errors import SettingError
+from ablate.recipe import TRAINING_SECTIONS
 
 ARCHS = ["compact", "ssd", "retinanet", "atss"]
 SSD_STRIDES = (8, 16, 32, 64, 128, 256)
@@ -141,3 +143,9 @@ def test_the_cost_is_within_a_factor_of_two_of_a_count(data, settings):
         sum(output.sum() for output in model(torch.zeros(1, 64, 96, 3))).backward()
     assert 0.5 < cost.operations / (counter.get_total_flops() * len(data) * recipe.train.epochs) < 2
     assert 0.5 < cost.weight_bytes / sum(4 * each.numel() for each in model.parameters()) < 2
+
+
+def test_the_manual_has_every_key():
+    manual = (Path(__file__).parents[2] / "docs" / "dense.md").read_text()
+    recipe = DenseTrainer.recipe().model_dump()
+    assert not [key for part in TRAINING_SECTIONS for key in recipe[part] if f"`{part}.{key}`" not in manual]

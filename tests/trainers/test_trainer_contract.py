@@ -53,8 +53,8 @@ def test_the_loaded_detector_answers_in_the_pixels_of_any_canvas(case):
     together, alone = detect(canvases, job.recipe.predict), detect(canvases[1:], job.recipe.predict)
     assert [len(found) for found in together] == [50, 50]
     np.testing.assert_allclose(together[1].scores, alone[0].scores, atol=1e-5)
-    centres = (together[0].boxes[:, :2] + together[0].boxes[:, 2:]) / 2
-    assert (np.abs(np.median(centres, axis=0) - (100, 35)) < (120, 60)).all()
+    boxes = detect(canvases[:1], job.recipe.predict.but(max_candidates=10_000))[0].boxes
+    np.testing.assert_allclose(np.median(boxes[:, :2] + boxes[:, 2:], axis=0) / 2, (100, 35), atol=15)
 
 
 def test_it_takes_empty_and_very_dense_images(case, tmp_path):
