@@ -16,7 +16,7 @@ from ..privacy import silence_telemetry
 from ..store.files import atomic
 from .entries import EFFECT, IDENTITY, STATE, STUDY, SUPERSEDED, Entry
 from .location import SQLITE, sqlite_path
-from .views import VIEW_TAG, view_key, view_link
+from .views import VIEW_TAG, report_link, view_key, view_link
 
 DESCRIPTION = "mlflow.note.content"
 
@@ -162,7 +162,7 @@ class StudyRuns:
 
     def _describe_experiment(self) -> None:
         view = view_link(self._experiment, view_key(self._study.name))
-        report = f"#/experiments/{self._experiment}/runs/{self._runs[self._study.identity].id}/artifacts/report.html"
+        report = report_link(self._experiment, self._runs[self._study.identity].id)
         text = f"[Trials, best first]({view}) | [Report]({report})"
         self._client.set_experiment_tag(self._experiment, DESCRIPTION, text)
 

@@ -14,6 +14,7 @@ from ..study.plan import Plan
 from .entries import STUDY, SUPERSEDED, TRIAL, factor_param, safe_name
 
 VIEW_TAG = "mlflow.sharedViewState."
+TRAINING_PAGES = "workflowType=machine_learning"  # or MLflow shows its menus for LLMs
 VIEW_PREFIX = "ablate-"
 MAX_FACTOR_COLUMNS = 40  # a view must fit in a tag of 20,000 characters
 RUN_NAME = "attributes.`Run Name`"
@@ -26,7 +27,11 @@ def view_key(study: str) -> str:
 
 
 def view_link(experiment_id: str, key: str) -> str:
-    return f"#/experiments/{experiment_id}/runs?workflowType=machine_learning&viewStateShareKey={quote(key)}"
+    return f"#/experiments/{experiment_id}/runs?{TRAINING_PAGES}&viewStateShareKey={quote(key)}"
+
+
+def report_link(experiment_id: str, run_id: str) -> str:
+    return f"#/experiments/{experiment_id}/runs/{run_id}/artifacts/report.html?{TRAINING_PAGES}"
 
 
 def saved_view(plan: Plan) -> str:

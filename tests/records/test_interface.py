@@ -24,9 +24,9 @@ def test_a_study_can_be_compared_with_no_setting_up(simulate, record, mlflow_uri
     with new_page(1920, 1080) as page:
         record(plan, outcomes, summary, write_report(plan, outcomes, summary, plan.folder))
         with serve(mlflow_uri, port):
-            page.set_default_timeout(60_000)
+            page.context.set_default_timeout(60_000)
             requests = []
-            page.on("request", lambda request: requests.append(request.url))
+            page.context.on("request", lambda request: requests.append(request.url))
             landing = landing_page(port)
             page.goto(landing)
             check_table(page, tmp_path)
@@ -72,7 +72,9 @@ def check_comparison(page, folder):
 
 
 def check_report(page, folder):
-    page.get_by_role("link", name="Report", exact=True).click()
+    with page.context.expect_page() as opened:
+        page.get_by_role("link", name="Report", exact=True).click()
+    page = opened.value
     report = page.frame_locator(".mlflow-artifact-html-view iframe")
     assert report.locator("#ship h2").inner_text().startswith("Ship recipe")
     page.screenshot(path=folder / "report.png")
