@@ -12,4 +12,4 @@ factors:
     tile_and_combine: {train.epochs: 2, input.tiles: [2, 2], predict.tiles: [2, 2]}
     train_time: {train.epochs: 2, input.tiles: [2, 2]} # the same training, run on the whole frame
   suppress.method: [nms, soft_nms]
-seeds: 2
+seeds: 3

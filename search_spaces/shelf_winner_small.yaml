@@ -10,5 +10,5 @@ base:
   suppress.iou: 0.6
 factors:
   model.neck: [hrfpn, balanced_fpn]
-seeds: 2
+seeds: 3
 ensemble: {weights: [2, 1], iou: 0.55}

@@ -4,13 +4,13 @@ name: talk_ladder_small
 data: scenes
 design: ladder
 base:
-  model: {backbone: resnet18, frozen_stride: 8}
-  train: {epochs: 3, batch: 8, workers: 2}
+  model: {backbone: resnet18, frozen_stride: 8, backbone_stride: 16, channels: 48}
+  train: {epochs: 4, batch: 4, workers: 2}
 factors:
   train.optimizer: [adam, sgd]
   model.arch: [ssd, retinanet]
   loss.classes: [cross_entropy, focal]
-  input.size: [[96, 96], [160, 128]]
+  input.size: [[128, 128], [192, 160]]
   input.resize: [stretch, keep_aspect]
   anchors:
     stock: {model.anchors: stock}
