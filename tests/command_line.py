@@ -9,18 +9,18 @@ from pathlib import Path
 TESTS = Path(__file__).parent
 
 
-def start(*arguments, cwd, **options):
+def start(*arguments, cwd, environment=None):
     """The simulated trainer is importable. Nothing of the tests' own set-up keeps the libraries quiet."""
     ours = ("RAY_", "TUNE_", "MLFLOW_", "ORT_")
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     command = [sys.executable, "-m", "ablate", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(command, cwd=cwd, env=environment | {"PYTHONPATH": str(TESTS)}, **pipes, **options)
+    return subprocess.Popen(command, cwd=cwd, env=inherited | {"PYTHONPATH": str(TESTS)} | (environment or {}), **pipes)
 
 
-def ablate(*arguments, cwd, code=0):
+def ablate(*arguments, cwd, code=0, environment=None):
     """(stdout, stderr), with stdout parsed under --json."""
-    with start(*arguments, cwd=cwd) as process:
+    with start(*arguments, cwd=cwd, environment=environment) as process:
         try:
             out, err = process.communicate(timeout=600)
         finally:
