@@ -6,7 +6,7 @@ base:
   input.size: [256, 192]
   model: {arch: atss, backbone: tiny, strides: [8, 16]}
   loss.box: diou
-  train: {epochs: 4, lr: 0.005}
+  train.epochs: 4
   suppress.iou: 0.6
 factors:
   model.neck: [hrfpn, balanced_fpn]

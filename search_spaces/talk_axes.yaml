@@ -8,7 +8,9 @@ base:
   model: {backbone: resnet50, channels: 256, frozen_stride: 0}
   train: {epochs: 12, batch: 8, workers: 2} # both norms get two workers and the same batch
 factors:
-  train.optimizer: [adam, sgd]
+  optimizer:
+    adam: {train.optimizer: adam, train.lr: 1e-4} # the default suits short trainings with a frozen stem
+    sgd: {train.optimizer: sgd}
   model.arch: [ssd, retinanet]
   loss.classes: [cross_entropy, focal]
   input.size: [[800, 600], [1200, 800]]

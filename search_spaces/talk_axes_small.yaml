@@ -20,3 +20,4 @@ factors:
   suppress.method: [nms, soft_nms]
 seeds: 2
 metric: ap50
+resources: {max_gpus: 0} # two workers would need two GPUs

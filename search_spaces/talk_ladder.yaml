@@ -10,7 +10,9 @@ base:
   model.frozen_stride: 0
 score_boxes: visible
 factors:
-  train.optimizer: [adam, sgd]
+  optimizer:
+    adam: {train.optimizer: adam, train.lr: 1e-4}
+    sgd: {train.optimizer: sgd, train.lr: null} # chosen to suit each detector
   detector:
     ssd: {model.arch: ssd, model.backbone: vgg16}
     retinanet:

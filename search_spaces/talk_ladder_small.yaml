@@ -21,3 +21,4 @@ factors:
   model.norm: [bn, sync]
 seeds: 3
 metric: ap50
+resources: {max_gpus: 0} # two workers would need two GPUs

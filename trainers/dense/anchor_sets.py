@@ -13,6 +13,7 @@ from .recipe import DenseModel, Shapes
 SMALLER = 0.6  # RetinaNet's smallest anchor goes from 4 strides to 2.4
 STRIDES_PER_SIDE = 4  # a level is given the objects whose side spans 4 to 8 of its cells
 SSD_SCALES = {4: 0.035, 8: 0.07, 16: 0.15, 32: 0.33, 64: 0.51, 128: 0.69, 256: 0.87, 512: 1.05}  # of the canvas
+SSD_SIDE = 300  # those shares suit their strides from this canvas up; on a smaller one they would miss large objects
 FIT_SAMPLE = 2000  # boxes per level that k-means sees
 FIT_ROUNDS = 20
 SIZE_BANDS = {"small": (0, 32), "medium": (32, 96), "large": (96, math.inf)}
@@ -50,7 +51,9 @@ def anchor_shapes(model: DenseModel, canvas: tuple[int, int], sizes: Array) -> t
 def stock_shapes(arch: str, stride: int, canvas: tuple[int, int], upright: bool = False) -> Array:
     """[K, 2] the architecture's published anchors. `upright` swaps the wide ones for taller ones."""
     if arch == "ssd":
-        side, following = (SSD_SCALES[each] * math.sqrt(math.prod(canvas)) for each in (stride, 2 * stride))
+        side, following = (
+            SSD_SCALES[each] * max(math.sqrt(math.prod(canvas)), SSD_SIDE) for each in (stride, 2 * stride)
+        )
         ratios = [2, 1.5 if upright else 1 / 2] + ([3, 4 if upright else 1 / 3] if 16 <= stride <= 64 else [])
         pairs = [(side, 1.0), (math.sqrt(side * following), 1.0)] + [(side, ratio) for ratio in ratios]
     elif arch == "retinanet":
