@@ -18,7 +18,7 @@ from ..boxes.detections import Array, Detections, DetectionSet
 from ..errors import InputError
 from .dataset import Category, Image
 from .pixels import IMAGE_SUFFIXES
-from .readers.table import FORMULA
+from .readers.table import defused
 
 YOLO_MARK = ".ablate"  # lists the files that were written into a folder; only those may be replaced
 _FORMATS = ".json for COCO, .csv, .txt for MOT, or a folder with no extension for YOLO"
@@ -120,13 +120,9 @@ def _coco(images: Sequence[Image], classes: Sequence[Category], detections: Dete
     return encode_coco(content)
 
 
-def _defused(text: str) -> str:
-    return f"'{text}" if FORMULA.match(text) else text
-
-
 def _csv(images: Sequence[Image], classes: Sequence[Category], detections: DetectionSet) -> bytes:
     flat, text = detections.flat, io.StringIO()
-    names, class_names = [_defused(image.name) for image in images], [_defused(one.name) for one in classes]
+    names, class_names = [defused(image.name) for image in images], [defused(one.name) for one in classes]
     rows = zip(
         detections.image_of_row.tolist(), flat.boxes.tolist(), flat.labels.tolist(), flat.scores.tolist(), strict=True
     )

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from ..data.readers.table import FORMULA
+from ..data.readers.table import defused
 from ..study.factors import level_text
 from .recipes import Recipes, shown_level
 
@@ -33,8 +33,7 @@ class Table:
         def cell(value: Any) -> Any:
             if value is None or (isinstance(value, int | float) and not isinstance(value, bool)):
                 return value
-            text = level_text(value)
-            return f"'{text}" if FORMULA.match(text) else text
+            return defused(level_text(value))
 
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)

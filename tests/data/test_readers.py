@@ -8,6 +8,7 @@ import cv2
 import label_files as files
 import numpy as np
 import pytest
+from box_samples import random_boxes
 from label_files import BOXES, HEIGHT, NAMES, WIDTH, assert_boxes, picture, problems_of, save
 from PIL import Image as Pillow
 from pycocotools import mask as coco_mask
@@ -238,6 +239,68 @@ def test_csv_layouts(tmp_path, text):
     dataset = load_dataset(save(tmp_path / "boxes.csv", text))
     assert_boxes(dataset.truth, [[[10, 20, 50, 80]]])
     assert dataset.classes == (Category(1, "can"),)
+
+
+@pytest.mark.parametrize("decimals", [0, 1])
+@pytest.mark.parametrize(
+    "row",
+    [
+        "{box},{label}",
+        "{label},{box}",
+        "{box},{score}",
+        "{score},{box}",
+        "{box},{label},{score}",
+        "{box},{score},{label}",
+        "{label},{score},{box}",
+        "{label},{box},{score}",
+        "{box},{label},900,900",
+        "900,900,{label},{box}",
+    ],
+)
+def test_a_numbered_class_or_a_score_is_not_taken_for_a_coordinate(tmp_path, row, decimals):
+    boxes = (random_boxes(np.random.default_rng(0), 30) + 150).round(decimals)
+    rows = (
+        row.format(box=",".join(f"{side:g}" for side in box), label=index % 3, score=(index + 1) / 40)
+        for index, box in enumerate(boxes)
+    )
+    dataset = load_dataset(save(tmp_path / "boxes.csv", "".join(f"a.jpg,{text}\n" for text in rows)))
+    assert_boxes(dataset.truth, [boxes])
+    assert [one.name for one in dataset.classes] == (["0", "1", "2"] if "label" in row else ["object"])
+
+
+def test_a_line_break_in_a_cell_changes_neither_boxes_nor_line_numbers(tmp_path):
+    text = 'image,"my\nnote",x1,y1,x2,y2\na.jpg,"two ""lines"",\r\nhere",10,20,50,80\na.jpg,12" pipe,5,5,5,9\n'
+    dataset = load_dataset(save(tmp_path / "boxes.csv", text))
+    assert_boxes(dataset.truth, [[[10, 20, 50, 80]]])
+    assert [problem.line for problem in problems_of(dataset, "empty_box")] == [5]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('image,x1,y1,x2,y2,note\na.jpg,1,2,30,40,"dark\nb.jpg,1,2,30,40,\n', ":2: a quotation mark"),
+        ('image,x1,y1,x2,y2,note\na.jpg,1,2,30,40,"dark\nb.jpg,1,2,30,40,"ok\n', ":2: a quotation mark"),
+        ("image,x1,y1,x2,y2\na.jpg,1,5,20,5,30,5,40,5\n", ":2: the row has more cells"),
+        ("image,x1,y1,x2,y2,split\na.jpg,1,2,30,40,train\nb.jpg,1,2,30,40,holdout\n", ':3: "holdout" names no split'),
+        ("image,x,y,w,h\na.jpg,0.5,0.5,0.2,0.4\n", "centre or its corner"),
+        ("a.jpg,3,10,20,50,60\n", "Add a header"),
+    ],
+)
+def test_an_ambiguous_csv_is_refused(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        load_dataset(save(tmp_path / "boxes.csv", text))
+
+
+def test_shares_that_cannot_be_centres_are_corners(tmp_path):
+    text = "image,x,y,w,h,image_width,image_height\na.jpg,0.05,0.2,0.2,0.6,200,100\n"
+    assert_boxes(load_dataset(save(tmp_path / "boxes.csv", text)).truth, [[[10, 20, 50, 80]]])
+
+
+def test_voc_split_lists_may_give_file_names(tmp_path):
+    files.voc(tmp_path, ["Aa", "b.1", "c"])
+    for name, text in {"train": "c.xml", "valid": "JPEGImages\\Aa.JPG", "test": "b.1"}.items():
+        save(tmp_path / "ImageSets" / "Main" / f"{name}.txt", text)
+    assert [image.split for image in load_dataset(tmp_path).images] == ["val", "test", "train"]
 
 
 def test_wider_subsets_come_from_the_official_lists(tmp_path):

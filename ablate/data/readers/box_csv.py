@@ -33,14 +33,16 @@ _NAMES = {
     "split": "split subset set",
 }
 _BOX = ["x1", "y1", "x2", "y2"]
-_WITHOUT_HEADER = [  # the first whose text and number columns fit is taken
+_WITHOUT_HEADER = [  # of those that fit and agree on the box, the first is taken
     ["image", *_BOX, "score"],
     ["image", *_BOX, "class"],
     ["image", "class", *_BOX],
+    ["image", "score", *_BOX],
     ["image", *_BOX],
     ["image", *_BOX, "class", "score"],
     ["image", *_BOX, "score", "class"],
     ["image", "class", "score", *_BOX],
+    ["image", "class", *_BOX, "score"],
     ["image", *_BOX, "class", "image_width", "image_height"],
     ["image", "image_width", "image_height", "class", *_BOX],
 ]
@@ -89,7 +91,12 @@ def read_box_csv(path: Path) -> Labels:
     splits = [split_of_folder(name) for name in index]
     if "split" in roles:
         words, codes = table.texts(roles["split"])
-        splits = [split_of_folder(f"{words[code]}/") for code in codes[firsts]]
+        sides = np.array([split_of_folder(f"{word}/") for word in words], str)
+        if (sides != "").any():  # otherwise the column means something else
+            unknown = np.array([bool(word) and not side for word, side in zip(words, sides, strict=True)])
+            rule = f'"{words[unknown.argmax()]}" names no split. Write train, val or test.'
+            refuse_rows(unknown[codes], path, table.lines, rule)
+            splits = sides[codes[firsts]].tolist()
     return Labels(
         format="csv",
         classes=classes,
@@ -123,25 +130,43 @@ def _roles(header: list[str]) -> dict[str, int]:
 
 
 def _guess_roles(table: Table) -> dict[str, int]:
-    samples = [[cell for cell in column[:SAMPLE].to_pylist() if cell] for column in table.columns]
+    top = [column[:SAMPLE].to_pylist() for column in table.columns]
+    samples = [[cell for cell in cells if cell] for cells in top]
+    values = np.array([[float(cell.replace(",", ".")) if is_number(cell) else np.nan for cell in one] for one in top])
     numeric = [sum(map(is_number, cells)) >= len(cells) / 2 for cells in samples]
-    fractional = [
-        number and any(is_number(cell) and not float(cell.replace(",", ".")).is_integer() for cell in cells)
-        for number, cells in zip(numeric, samples, strict=True)
-    ]
+    fractional = [number and bool((column % 1 > 0).any()) for number, column in zip(numeric, values, strict=True)]
 
     def fits(role: str, column: int, width: int) -> bool:
         if role == "score" and width == 6:
             return fractional[column]
         return role == "image" or (not fractional[column] if role == "class" else numeric[column])
 
-    for layout in _WITHOUT_HEADER:
-        if len(layout) == len(samples) and all(fits(role, column, len(layout)) for column, role in enumerate(layout)):
-            return {role: column for column, role in enumerate(layout)}
+    fitting = [
+        {role: column for column, role in enumerate(layout)}
+        for layout in _WITHOUT_HEADER
+        if len(layout) == len(samples) and all(fits(role, column, len(layout)) for column, role in enumerate(layout))
+    ]
+    ranks = [_plausibility(values, roles) for roles in fitting]
+    best = [roles for roles, rank in zip(fitting, ranks, strict=True) if rank == max(ranks)]
+    if len({roles["x1"] for roles in best}) == 1:
+        return best[0]
     raise InputError(
         f"{table.path}: cannot tell what its {len(samples)} columns hold. "
         "Add a header that names them: image, x1, y1, x2, y2 (or x, y, w, h), class and, for detections, score."
     )
+
+
+def _plausibility(values: Array, roles: dict[str, int]) -> tuple[bool, ...]:
+    """Where classes are numbers, several layouts fit `values` [columns, rows]. Only one puts the box in its place."""
+    box = values[[roles[name] for name in _BOX]]
+    ordered = (box[2:] < box[:2]).any(axis=0).sum() <= box.shape[1] / 4
+    widths = values[roles["image_width"]] if "image_width" in roles else np.inf
+    in_image = (box[2] > 1.1 * widths).sum() <= box.shape[1] / 2
+    scores_in_range = "score" not in roles or not (np.abs(values[roles["score"]]) > 1).any()
+    # What is taken for x1 may be a class, which repeats from row to row, or a score, a fraction beside pixels.
+    distinct, largest = [len(np.unique(side)) for side in box], np.nan_to_num(box).max(axis=1, initial=0)
+    misplaced = (distinct[0] <= max(distinct) / 2 and not (box[0] % 1 > 0).any()) or largest[0] <= 1 < largest.max() / 2
+    return bool(ordered), bool(in_image), scores_in_range, not misplaced
 
 
 def _boxes(table: Table, roles: dict[str, int]) -> Array:
@@ -151,6 +176,18 @@ def _boxes(table: Table, roles: dict[str, int]) -> Array:
     if roles.keys() >= {*_BOX}:
         return columns(*_BOX)
     if roles.keys() >= {"x1", "y1"}:
-        return corners(columns("x1", "y1", "w", "h"))
+        boxes = corners(columns("x1", "y1", "w", "h"))
+        _refuse_centres(table, roles, boxes[~np.isnan(boxes).any(axis=1)])
+        return boxes
     centres, sizes = columns("cx", "cy"), columns("w", "h")
     return np.hstack([centres - sizes / 2, centres + sizes / 2])
+
+
+def _refuse_centres(table: Table, roles: dict[str, int], boxes: Array) -> None:
+    """In shares of the image, a bare x and y are as often YOLO's centre as a corner."""
+    if table.header and table.header[roles["x1"]].lower() == "x" and in_shares(boxes):
+        as_centres = boxes - np.tile(boxes[:, 2:] - boxes[:, :2], 2) / 2
+        if np.abs(as_centres - 0.5).max() < 0.51:
+            raise InputError(
+                f"{table.path}: x and y could be each box's centre or its corner. Name them cx, cy or left, top."
+            )

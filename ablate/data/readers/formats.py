@@ -71,7 +71,9 @@ def read_labels(path: Path, tree: Tree, source: Source) -> list[Labels]:
         return [read_mot(path, tree) if contains(path, _MOT_ROW) else _read_csv(path, tree)]
     if any(is_label_file(file.name) and contains(file, _YOLO_ROW) for file in texts):
         return [read_yolo(None, tree, source.missing_labels)]
-    raise InputError(f"{path}: found no labels. Give the folder or the label file of a data set in {FORMATS}.")
+    raise InputError(
+        f"{path}: found no labels. Give the folder or the label file of a data set in {FORMATS}, saved as UTF-8."
+    )
 
 
 def _without(files: list[Path], pattern: bytes) -> list[Path]:

@@ -1,6 +1,7 @@
 """A CSV file as columns of text, however a spreadsheet saved it."""
 
 import csv
+import io
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,11 +14,17 @@ import pyarrow.csv
 
 from ...boxes.detections import Array
 from ...errors import InputError
-from .text import is_number, parse_numbers, read_text
+from .text import is_number, parse_numbers, read_text, refuse_rows
 
 SAMPLE = 200  # rows from which the layout is judged
 FORMULA = re.compile(r"'*[=+\-@\t\r]")  # a cell that a spreadsheet would run, or one already defused
+_OPEN_QUOTE = re.compile(r'^[^"\n]*+(?:"[^"\n]*+"[^"\n]*+)*+"', re.MULTILINE)  # a line with an odd number of them
 _THOUSANDS = r"^-?[1-9][.,]\d{3}$"
+
+
+def defused(text: str) -> str:
+    """As a cell that a spreadsheet shows as text. `Table.texts` undoes this."""
+    return f"'{text}" if FORMULA.match(text) else text
 
 
 @dataclass(frozen=True)
@@ -76,10 +83,11 @@ class Table:
 def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> Table:
     """Skips titles, blank rows, empty columns and repeated headers."""
     text = read_text(path)
-    top = text[: 1 << 20].split("\n")[:SAMPLE]
-    delimiter, rows = max(
-        ((mark, _split(top, mark, path)) for mark in ";\t,| "), key=lambda one: _fit(one[1], is_header)
-    )
+    start = text[: 1 << 20]
+    delimiter = max(";\t,| ", key=lambda mark: _fit(_top_rows(start, mark, path), is_header))
+    if '"' in text and _OPEN_QUOTE.search(text):
+        text = _one_line_per_row(text, delimiter, path)
+    rows = _top_rows(text, delimiter, path)
     first = next((index for index, row in enumerate(rows) if is_header(row) or _is_data(row)), None)
     if first is None:
         raise InputError(f"{path}: found no rows of boxes. A row holds: image, x1, y1, x2, y2, class.")
@@ -99,6 +107,9 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> Table:
     filled = [pc.not_equal(column, "").to_numpy() for column in columns]
     keep = np.any(filled, axis=0)
     if header is not None:
+        rule = f"the row has more cells than the header's {len(header)}. Name every column, and quote decimal commas."
+        for cells in filled[len(header) :]:
+            refuse_rows(cells, path, lines, rule)
         header = (header + [""] * width)[:width]
         keep &= ~np.all([pc.equal(one, name).to_numpy() for one, name in zip(columns, header, strict=True)], axis=0)
     used = [index for index in range(width) if (header[index] if header else filled[index].any())]
@@ -108,7 +119,24 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> Table:
     return Table(path, header and [header[index] for index in used], columns, lines[keep])
 
 
-def _split(lines: list[str], delimiter: str, path: Path) -> list[list[str]]:
+def _one_line_per_row(text: str, delimiter: str, path: Path) -> str:
+    """Line breaks within cells become spaces. Blank lines after such a row keep the numbers of later lines."""
+    reader, joined = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True), io.StringIO()
+    writer, done = csv.writer(joined, delimiter=delimiter, lineterminator="\n"), 0
+    try:
+        for row in reader:
+            writer.writerow(cell.replace("\n", " ") for cell in row)
+            joined.write("\n" * (reader.line_num - done - 1))
+            done = reader.line_num
+    except csv.Error as error:
+        raise InputError(
+            f"{path}:{done + 1}: a quotation mark opens a cell, and none closes it at its end. Add or remove one."
+        ) from error
+    return joined.getvalue()
+
+
+def _top_rows(text: str, delimiter: str, path: Path) -> list[list[str]]:
+    lines = text[: 1 << 20].split("\n")[:SAMPLE]
     try:
         return [[cell.strip() for cell in next(csv.reader([line], delimiter=delimiter), [])] for line in lines]
     except csv.Error as error:

@@ -22,7 +22,7 @@ _OBJECT = re.compile(rb"<object(?=[\s>/])")
 _COMMENT = re.compile(rb"<!--.*?-->", re.DOTALL)
 # An object as labelling tools write it. Matching this is several times faster than building its elements.
 _USUAL_OBJECT = re.compile(
-    rb"<object>\s*+<name>([\w .-]++)</name>\s*+"
+    rb"<object>\s*+<name>([\w.-][\w .-]*+)</name>\s*+"
     rb"(?:<pose>\w*+</pose>\s*+)?(?:<truncated>\d</truncated>\s*+)?(?:<difficult>([01])</difficult>\s*+)?"
     rb"(?:<occluded>\d</occluded>\s*+)?<bndbox>\s*+<xmin>([\d.-]++)</xmin>\s*+<ymin>([\d.-]++)</ymin>\s*+"
     rb"<xmax>([\d.-]++)</xmax>\s*+<ymax>([\d.-]++)</ymax>\s*+</bndbox>\s*+</object>"
@@ -53,9 +53,10 @@ def read_voc(files: Sequence[Path], tree: Tree) -> Labels:
 
     paths = tree.locate(names, files)
     splits = _listed_splits(tree)
+    listed = [splits.get(name_parts(file.stem)[-1]) if splits else None for file in files]
     images = [
-        Image(Path(path).name, path, *size, split=splits.get(file.stem) or split_of_folder(tree.relative(file)))
-        for file, path, size in zip(files, paths, sizes, strict=True)
+        Image(Path(path).name, path, *size, split=split or split_of_folder(tree.relative(file)))
+        for file, path, size, split in zip(files, paths, sizes, listed, strict=True)
     ]
     problems = [
         Problem("no_size", str(file), "It states no image size, or 0 x 0. The image's own is used.")
@@ -101,10 +102,12 @@ def _parse(file: Path) -> tuple[ElementTree.Element, _Objects, Array]:
     """The document, its objects, and the line of each."""
     content = read_bytes(file)
     # ElementTree forgets lines, so they are counted in the text.
-    pieces = _OBJECT.split(_COMMENT.sub(lambda comment: b"\n" * comment[0].count(b"\n"), content))[:-1]
+    plain = b"!" not in content or b"<!" not in content  # the search for a single byte is far quicker
+    text = content if plain else _COMMENT.sub(lambda comment: b"\n" * comment[0].count(b"\n"), content)
+    pieces = _OBJECT.split(text)[:-1]
     lines = np.fromiter(map(bytes.count, pieces, repeat(b"\n")), np.int64, len(pieces)).cumsum() + 1
     parts = _USUAL_OBJECT.split(content)  # the text between objects, each time followed by an object's six values
-    if len(parts) == 7 * len(lines) + 1 and b"<!" not in content:
+    if len(parts) == 7 * len(lines) + 1 and plain:
         with suppress(ValueError):  # the full parse says what is wrong, and where
             corners = np.array([np.fromiter(map(float, parts[start::7]), float) for start in (3, 4, 5, 6)]).T
             if np.isfinite(corners).all():
@@ -143,11 +146,12 @@ def _objects(elements: Sequence[ElementTree.Element], file: Path, lines: Array) 
 
 
 def _listed_splits(tree: Tree) -> dict[str, str]:
-    """By file stem. Later lists win: `trainval` holds `val`."""
+    """By file stem, as `name_parts` spells it. Later lists win: `trainval` holds `val`."""
     lists = [file for file in tree.files(".txt") if file.parent.name.lower() in ("main", "imagesets")]
     splits: dict[str, str] = {}
-    for stem, split in (("trainval", "train"), ("train", "train"), ("test", "test"), ("val", "val")):
+    for stem in ("trainval", "train", "training", "test", "testing", "val", "valid", "validation"):
         for file in lists:
             if file.stem.lower() == stem:
-                splits |= {clean_name(name).rpartition("/")[2]: split for _, name in filled_lines(file)}
+                names = (name_parts(name)[-1].removesuffix(".xml") for _, name in filled_lines(file))
+                splits |= dict.fromkeys(names, split_of_folder(f"{stem}/"))
     return splits
