@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..boxes.detections import Array, DetectionSet
+from ..boxes.detections import Array, Detections, DetectionSet
 from ..errors import InputError, suggest
 from .dataset import Category, Dataset, Image, Problem
 from .detection_readers import DetectionFile
@@ -116,6 +116,8 @@ def _match_images(file: DetectionFile, images: Sequence[Image], split: str | Non
         numbered = file.images_by == "id" or by_frame or all(image.name == str(image.id) for image in images)
         keys = [image.id if numbered and image.id is not None else image.name for image in file.images]
         options = [by_id.get(_id_key(key), []) for key in keys]
+    if not any(options) and file.images_by == "id" and all(isinstance(image.id, str) for image in file.images):
+        options = _by_name(file.images, images)  # some tools write the file's name as its id
     places = []
     for image, found in zip(file.images, options, strict=True):
         found = [place for place in found if images[place].split == split] or found
@@ -249,10 +251,19 @@ def _scales(file: DetectionFile, places: Array, images: Sequence[Image]) -> Arra
     return scales
 
 
+def _scaled(rows: Detections, factors: Array) -> Detections:
+    """By `factors` [N, 2] along x and y."""
+    extras = dict(rows.extras)
+    if "keypoints" in extras:
+        extras["keypoints"] = extras["keypoints"].copy()
+        extras["keypoints"][..., :2] *= factors[:, None]
+    return Detections(rows.boxes * np.tile(factors, 2), rows.scores, rows.labels, extras)
+
+
 def _arrange(file: DetectionFile, places: Array, table: Array, images: Sequence[Image]) -> DetectionSet:
     flat, owners = file.detections.flat, places[file.detections.image_of_row]
     if ((scales := _scales(file, places, images)) != 1).any():
-        flat = flat.but(boxes=flat.boxes * np.tile(scales, 2)[file.detections.image_of_row])
+        flat = _scaled(flat, scales[file.detections.image_of_row])
     labels = table[flat.labels]
     rows = np.flatnonzero((owners != UNKNOWN) & (labels != UNKNOWN))
     rows = rows[np.argsort(owners[rows], kind="stable")]
@@ -264,5 +275,5 @@ def _arrange(file: DetectionFile, places: Array, table: Array, images: Sequence[
                 f"{file.path}: its boxes are shares of the image, and nothing gives the size of "
                 f"{images[owners[sizes.all(axis=1).argmin()]].name}. Supply the images, or detections in pixels."
             )
-        flat = flat.but(boxes=flat.boxes * np.tile(sizes, 2))
+        flat = _scaled(flat, sizes)
     return DetectionSet.from_counts(flat, np.bincount(owners, minlength=len(images)))

@@ -22,6 +22,9 @@ from .readers.tree import walk
 from .readers.yolo import centred_boxes
 from .readers.yolo_layout import class_names, is_label_file
 
+POSES = (17, 14)  # keypoints of COCO and of CrowdPose
+_STARTS_WITH_A_BOX = rb"\A\W{0,9}\d+(?:[ \t,;]+-?[\d.]+){4}"
+
 
 @dataclass(frozen=True, eq=False)
 class DetectionFile:
@@ -43,7 +46,7 @@ def read_detections(path: str | Path) -> DetectionFile:
         raise InputError(f"{path}: no such file or folder.")
     with np.errstate(all="ignore"):
         if path.is_dir():
-            names = [name for name in sorted(walk(path)) if is_label_file(name)]
+            names = [name for name in sorted(walk(path)) if _holds_detections(path / name)]
             if not names and not class_names([path / name for name in walk(path, 0)]):
                 raise InputError(f"{path}: holds no .txt files. Give a file of detections, or a folder of YOLO text.")
             labels = _read_texts(path, names)
@@ -54,6 +57,11 @@ def read_detections(path: str | Path) -> DetectionFile:
         else:
             labels = _read_texts(path.parent, [path.name])
         return _finish(path, labels)
+
+
+def _holds_detections(file: Path) -> bool:
+    """train.txt is seldom about a photo of a train, but it may be."""
+    return is_label_file(file.name) or (file.suffix.lower() == ".txt" and contains(file, _STARTS_WITH_A_BOX))
 
 
 def _finish(path: Path, labels: Labels) -> DetectionFile:
@@ -201,13 +209,20 @@ def _mot(rows: NumberRows, sequence: str) -> Labels:
 def _yolo(rows: NumberRows, name: str) -> Labels:
     ids, boxes = centred_boxes(rows)
     width = int(rows.widths[0]) if len(rows.widths) else 6
-    rule = "a YOLO detection is: class, centre x, centre y, width, height, score, and optionally a track id."
-    rows.require((rows.widths == width) & (width <= 7), rule)
+    points = next((count for count in POSES if 5 + 3 * count <= width), 0)
+    end = 5 + 3 * points
+    rule = (
+        "a YOLO detection is: class, centre x, centre y, width, height, score, and optionally a track id. "
+        "A pose has x, y and confidence of 17 or 14 keypoints before the score."
+    )
+    rows.require((rows.widths == width) & (width <= end + 2), rule)
     table = rows.columns(width)
-    extras = {"track": table[:, 6].astype(np.int64)} if width == 7 else {}
-    found = Detections(boxes, table[:, 5] if width > 5 else None, ids, extras)
+    extras = {"track": table[:, -1].astype(np.int64)} if width == end + 2 else {}
+    if points:
+        extras["keypoints"] = table[:, 5:end].reshape(-1, points, 3).astype(np.float32)
+    found = Detections(boxes, table[:, end] if width > end else None, ids, extras)
     image = Image(name.rpartition(".")[0].removeprefix("labels/") + ".jpg", "", 0, 0)
-    return _part(rows.path, [image], found, np.zeros(len(found), np.int64), rows.lines, width > 5)
+    return _part(rows.path, [image], found, np.zeros(len(found), np.int64), rows.lines, width > end)
 
 
 def _faces(file: Path) -> Labels:

@@ -125,3 +125,37 @@ def test_files_of_every_format_line_up_with_each_other(tmp_path):
     for text, message in others.items():
         with pytest.raises(InputError, match=message):
             align_files([read_detections(tmp_path / "out.json"), read_detections(save(tmp_path / "b.csv", text))])
+
+
+@pytest.mark.parametrize("name", ["bb", "bb.jpg"])
+@pytest.mark.parametrize("write", [files.coco, files.yolo])
+def test_a_coco_list_may_give_file_names_as_ids(tmp_path, write, name):
+    write(tmp_path / "set", ["aa", "bb", "cc"])
+    truth = load_dataset(tmp_path / "set")
+    row = {"image_id": name, "category_id": truth.classes[0].id, "bbox": [1, 2, 3, 4], "score": 0.5}
+    _, aligned = align_to_truth(truth, [read_detections(save(tmp_path / "found.json", [row]))])
+    assert aligned.detections[0].counts.tolist() == [0, 1, 0]
+
+
+def test_yolo_detections_of_an_image_named_like_a_split(tmp_path):
+    save(tmp_path / "train.txt", "0 0.5 0.5 0.2 0.2 0.9\n")
+    save(tmp_path / "val.txt", "images/1.jpg\n")
+    assert [image.name for image in read_detections(tmp_path).images] == ["train.jpg"]
+
+
+@pytest.mark.parametrize("count", [17, 14])
+def test_keypoints_come_to_the_truths_pixels_with_their_boxes(tmp_path, count):
+    truth = load_dataset(files.coco(tmp_path / "set"))
+    save(tmp_path / "yolo" / f"{files.NAMES[0]}.txt", "0 0.5 0.5 0.2 0.4" + " 0.5 0.4 0.75" * count + " 0.25")
+    halved = {
+        "images": [{"id": 1, "file_name": f"{files.NAMES[0]}.jpg", "width": 100, "height": 50}],
+        "annotations": [
+            {"image_id": 1, "category_id": 7, "bbox": [40, 15, 20, 20], "score": 0.25}
+            | {"keypoints": [50, 20, 0.75] * count}
+        ],
+    }
+    for path in (tmp_path / "yolo", save(tmp_path / "found.json", halved)):
+        flat = align_to_truth(truth, [read_detections(path)])[1].detections[0].flat
+        np.testing.assert_allclose(flat.boxes, [[80, 30, 120, 70]], atol=1e-4)
+        np.testing.assert_allclose(flat.extras["keypoints"], [[[100, 40, 0.75]] * count], atol=1e-4)
+        assert flat.scores.tolist() == [0.25]
