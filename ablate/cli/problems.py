@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from .output import printable, say
+from .output import say
 
 SHOWN = 3  # of one kind
 
@@ -15,6 +15,6 @@ def warn(problems: list[dict[str, Any]]) -> None:
     for found in kinds.values():
         for problem in found[:SHOWN]:
             place = problem["file"] + (f":{problem['line']}" if problem["line"] else "")
-            say(printable(f"Warning: {place}: {problem['message']}"))
+            say(f"Warning: {place}: {problem['message']}")
         if len(found) > SHOWN:
             say(f"  and {len(found) - SHOWN:,} more of this kind; --json lists them")
