@@ -6,6 +6,18 @@ from ablate_trainers.dense.trainer import DenseTrainer
 from ablate_trainers.devices import training_process
 
 
+class SmoothBackbone(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stages = torch.nn.ModuleList(
+            torch.nn.Sequential(torch.nn.Conv2d(before, 8, step, step), torch.nn.BatchNorm2d(8), torch.nn.SiLU())
+            for before, step in ((3, 8), (8, 2), (8, 2))
+        )
+
+    def forward(self, images):
+        return [images := stage(images) for stage in self.stages]
+
+
 def train_rank(job, handle):
     return DenseTrainer().train(job, handle), handle
 

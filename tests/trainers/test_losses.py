@@ -12,9 +12,9 @@ from ablate_trainers.dense.objective import aligned_goals, dense_losses
 from ablate_trainers.dense.repulsion import repulsion_losses, smooth_ln
 from torch.nn import functional
 from torchvision import ops
-from torchvision.models.detection.ssd import SSD
 from torchvision.models.detection._utils import BoxCoder
 from torchvision.models.detection.retinanet import RetinaNetHead
+from torchvision.models.detection.ssd import SSD
 from trainings import grid_over, random_boxes, resolved, truth_of
 
 ARCHS = ["compact", "ssd", "retinanet", "atss"]

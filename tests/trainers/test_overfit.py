@@ -55,4 +55,4 @@ def test_each_other_part_overfits(few, settings):
 
 @pytest.mark.slow
 def test_the_torchvision_example_overfits(few):
-    assert ap50_after_training(TorchvisionTrainer(), few, {}) > 0.9
+    assert ap50_after_training(TorchvisionTrainer(), few, {"train.epochs": 140}) > 0.9

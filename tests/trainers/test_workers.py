@@ -13,6 +13,8 @@ from trainings import Recorder, resolved, same_weights
 from ablate.protocol import Device, DivergedError, Job, Rank
 
 ONE_STEP = {"train.optimizer": "sgd", "train.batch": 4, "train.epochs": 1, "train.lr": 1.0, "train.clip": 1e6}
+# Without ReLUs, which rounding can tip either way, changing a gradient by a whole step.
+SMOOTH = {"model.backbone": "rank_tasks:SmoothBackbone", "model.head_convs": 0}
 
 
 @pytest.fixture(scope="module")
@@ -52,18 +54,15 @@ def test_sync_norm_on_unequal_parts_equals_batch_norm_on_the_whole(on_two_ranks)
 @pytest.mark.parametrize("arch", ["compact", "retinanet"])
 @pytest.mark.parametrize("norm", ["sync", "bn"])
 def test_two_workers_equal_one_on_the_whole_batch_only_with_sync_norm(on_two_ranks, data, arch, norm):
-    """One step of SGD at a rate of 1 moves each weight by its gradient.
-
-    Rounding now and then tips a ReLU the other way, so the gradients are judged by the median of three seeds.
-    """
-    settings, gaps = ONE_STEP | {"model.arch": arch}, []
+    """One step of SGD at a rate of 1 moves each weight by its gradient."""
+    settings = ONE_STEP | SMOOTH | {"model.arch": arch}
     for seed in range(3):
         weights, handle = on_two_ranks(train_rank, settings | {"model.norm": norm}, Recorder(), seed=seed)[0].result()
         job = Job(recipe=resolved(data, settings), data=data, seed=seed, device=Device(gpu=False))
         alone, reports = train_rank(job, Recorder())
-        gaps.append(max(np.abs(weights[name] - alone[name]).max() for name in alone if "num_batches" not in name))
+        gap = max(np.abs(weights[name] - alone[name]).max() for name in alone if "num_batches" not in name)
+        assert gap < 1e-4 if norm == "sync" else gap > 1e-3
         assert (abs(handle.metrics[0]["loss"] - reports.metrics[0]["loss"]) < 1e-5) == (norm == "sync")
-    assert np.median(gaps) < 1e-4 if norm == "sync" else min(gaps) > 0.02, gaps
 
 
 def test_two_workers_resume_exactly_with_every_branch_on(on_two_ranks):
