@@ -20,6 +20,7 @@ from .readers.tree import NameIndex, split_of_folder
 
 MERGED = (Category(1, "object"),)
 UNKNOWN = -1
+FAR = 0.1  # of an image's side
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +53,7 @@ def align_to_truth(
         if truth.format == "yolo" and not file.relative:
             _require_images(file, [truth.images[place] for place in places if place != UNKNOWN])
         sets.append(_arrange(file, places, table, truth.images).take(wanted))
+        problems += _misplaced(file, sets[-1], truth.sizes[wanted])
     truth = truth.take(wanted)
     if merge_classes:
         merged = replace(truth.truth, flat=relabel(truth.truth.flat, [0] * len(truth.classes)))
@@ -182,6 +184,19 @@ def _image_problems(file: DetectionFile, places: Array, images: Sequence[Image],
         )
         problems.append(Problem("images_without_detections", str(file.path), message))
     return problems
+
+
+def _misplaced(file: DetectionFile, found: DetectionSet, sizes: Array) -> list[Problem]:
+    """Columns in another order still give boxes, but many of them hang far over the edge."""
+    frames, boxes = sizes[found.image_of_row], found.flat.boxes
+    far = ((boxes[:, :2] < -FAR * frames) | (boxes[:, 2:] > (1 + FAR) * frames)).any(axis=1) & frames.all(axis=1)
+    if far.sum() <= max(2, len(boxes) / 5):
+        return []
+    message = (
+        f"{far.sum():,} of its {len(boxes):,} boxes reach far outside their image. Check the order of the columns, "
+        "whether they give corners or width and height, and the size of the images that were detected on."
+    )
+    return [Problem("detections_outside", str(file.path), message)]
 
 
 def _require_images(file: DetectionFile, images: Sequence[Image]) -> None:

@@ -158,8 +158,9 @@ def _read_texts(folder: Path, names: Sequence[str]) -> Labels:
         return _join("faces", [_faces(file) for file in files])
     tables = [read_numbers(file) for file in files]
     sample = next((rows for rows in tables if len(rows.widths)), None)
-    in_pixels = sample is not None and sample.widths.min() >= 6 and np.median(sample.columns(6)[:, 4:]) > 1
-    if in_pixels or (sample is None and len(names) == 1 and not class_names(list(folder.glob("classes.txt")))):
+    # MOT's width and height are pixels. In YOLO the second of those columns is a score, even beside pixels.
+    is_mot = sample is not None and sample.widths.min() >= 6 and np.median(sample.columns(6)[:, 4:], axis=0).min() > 1
+    if is_mot or (sample is None and len(names) == 1 and not class_names(list(folder.glob("classes.txt")))):
         # Sequences are told apart by file name, as in a benchmark's results, or by folder, as in its det/det.txt.
         sequences = [name.rpartition(".")[0].removesuffix("det/det").strip("/") if names[1:] else "" for name in names]
         return _join("mot", [_mot(rows, sequence) for rows, sequence in zip(tables, sequences, strict=True)])

@@ -159,3 +159,18 @@ def test_keypoints_come_to_the_truths_pixels_with_their_boxes(tmp_path, count):
         np.testing.assert_allclose(flat.boxes, [[80, 30, 120, 70]], atol=1e-4)
         np.testing.assert_allclose(flat.extras["keypoints"], [[[100, 40, 0.75]] * count], atol=1e-4)
         assert flat.scores.tolist() == [0.25]
+
+
+@pytest.mark.parametrize("corners", [True, False])
+def test_corners_in_place_of_width_and_height_are_noticed(tmp_path, corners):
+    truth = load_dataset(files.coco(tmp_path / "set"))
+    boxes = [[x, 50, x + 20, 90] if corners else [x, 50, 20, 40] for x in range(0, 180, 20)]
+    rows = [{"image_id": truth.images[0].id, "category_id": 7, "bbox": box, "score": 0.5} for box in boxes]
+    _, aligned = align_to_truth(truth, [read_detections(save(tmp_path / "found.json", rows))])
+    assert ("detections_outside" in [problem.kind for problem in aligned.problems]) == corners
+
+
+def test_yolo_rows_in_pixels_are_not_taken_for_mot(tmp_path):
+    save(tmp_path / "a.txt", "1 10 20 50 80 0.9\n")
+    with pytest.raises(InputError, match=r"a\.txt:1: YOLO coordinates are shares"):
+        read_detections(tmp_path)
