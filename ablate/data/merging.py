@@ -75,7 +75,9 @@ def _named_apart(parts: Sequence[Dataset], prefixes: Sequence[str]) -> tuple[Ima
     images, given = [], Counter[str]()
     for part, prefix in zip(parts, prefixes, strict=True):
         for image in part.images:
-            if uses[image.name] > 1:
+            # In a COCO copy, one source's a.jpg lies at images/a.jpg, which may be the name of another's.
+            namesakes = (f"images/{image.name}", image.name.removeprefix("images/")) if prefix else ()
+            if uses[image.name] > 1 or any(name in uses and name != image.name for name in namesakes):
                 folder = prefix or image.split or image.path.replace("\\", "/").split("/")[-2]
                 name = f"{folder}/{image.name}"
                 given[name] += 1

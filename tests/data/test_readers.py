@@ -103,6 +103,15 @@ def test_any_format_is_written_as_coco(tmp_path, write):
         write_coco(dataset, tmp_path / "own")
 
 
+def test_sources_with_namesakes_are_written_as_coco(tmp_path):
+    files.yolo(tmp_path / "door")
+    files.voc(tmp_path / "till")
+    dataset = load_dataset([Source(path=tmp_path / name) for name in ("door", "till")])
+    write_coco(dataset, tmp_path / "copy")
+    copy = load_dataset(tmp_path / "copy")
+    assert {image.name: image.digest for image in copy.images} == {image.name: image.digest for image in dataset.images}
+
+
 def test_coco_masks_equal_those_of_pycocotools(tmp_path):
     path = files.coco(tmp_path)
     content = json.loads(path.read_text())
@@ -165,6 +174,13 @@ def test_yolo_paths_from_another_machine(tmp_path, config):
         (tmp_path / "data.yaml").unlink()
         (tmp_path / "list.txt").unlink()
     assert_boxes(load_dataset(tmp_path).truth)
+
+
+def test_a_yolo_key_given_twice_is_refused(tmp_path):
+    files.yolo(tmp_path)
+    save(tmp_path / "data.yaml", "train: images\nnames:\n  0: person\n  0: dog\n")
+    with pytest.raises(InputError, match=r'data\.yaml:4: the key "0" is given twice'):
+        load_dataset(tmp_path)
 
 
 def test_yolo_asks_when_many_images_have_no_label_file(tmp_path):

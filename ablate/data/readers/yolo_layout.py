@@ -42,6 +42,16 @@ class Layout:
     problems: list[Problem] = field(default_factory=list)
 
 
+class _KeysOnce(yaml.BaseLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping, seen = super().construct_mapping(node, deep), set()
+        for key, _ in node.value:
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f'the key "{key.value}" is given twice', problem_mark=key.start_mark)
+            seen.add(key.value)
+        return mapping
+
+
 def is_label_file(name: str) -> bool:
     return suffix_of(name) == ".txt" and not _NOT_LABELS.fullmatch(name.rpartition("/")[2])
 
@@ -89,7 +99,7 @@ def _read_config(file: Path) -> Config:
             if depth > MAX_NESTING:
                 raise InputError(f"{file}: nested more than {MAX_NESTING} levels deep, which is the limit.")
         # The base loader leaves every value as text, so a class may be called `no` or `007`.
-        content: Any = yaml.load(text, yaml.BaseLoader)
+        content: Any = yaml.load(text, _KeysOnce)
         if isinstance(content, dict):
             content = {key: value for key, value in content.items() if value not in ("", "null", "~")}
         return msgspec.convert(content, Config, strict=False)
