@@ -14,4 +14,4 @@ factors:
     hrnet: {model.backbone: hrnet_w32, model.neck: hrfpn}
     res2net: {model.backbone: res2net101_26w_4s, model.neck: balanced_fpn}
 seeds: 1
-ensemble: {weights: [2, 1], iou: 0.55}
+ensemble: {weights: [2, 1]} # the source gives no IoU for the fusion, so it is chosen on val

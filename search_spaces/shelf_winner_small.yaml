@@ -11,4 +11,4 @@ base:
 factors:
   model.neck: [hrfpn, balanced_fpn]
 seeds: 3
-ensemble: {weights: [2, 1], iou: 0.55}
+ensemble: {weights: [2, 1]} # the source gives no IoU for the fusion, so it is chosen on val

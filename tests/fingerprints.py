@@ -4,12 +4,12 @@ import hashlib
 
 import numpy as np
 import torch
-
-from ablate.protocol import Job
 from ablate_trainers.dense.objective import Objective
 from ablate_trainers.dense.training import loader_for
 from ablate_trainers.devices import training_process
 from ablate_trainers.optimizers import build_optimizer, set_rate
+
+from ablate.protocol import Job
 
 VIEWS = 6  # enough for a random crop, flip or scale to show
 SIDE = 96  # the loss is taken on a corner of the canvas, so that a recipe at full scale stays cheap

@@ -1,7 +1,8 @@
 """Effects with their verdicts. docs/statistics.md gives the method."""
 
+import math
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -31,7 +32,7 @@ class Judge:
     observations: Observations
     seeds: int
     higher_is_better: bool = True
-    lost: Collection[Arm] = ()  # arms with a trial that did not succeed
+    lost: Sequence[Arm] = ()  # the arm of each trial that failed, diverged or collapsed
     inert: Collection[Term] = ()
 
     def effects(self) -> list[Effect]:
@@ -43,33 +44,25 @@ class Judge:
 
     def _family(self, terms: list[Term]) -> list[Effect]:
         measured = [self._measure(term) for term in terms]
-        tested = {
-            effect.term: effect.estimate.p_value
-            for effect, _ in measured
-            if effect.estimate and effect.verdict != "dead"
-        }
+        tested = {each.term: each.estimate.p_value for each in measured if each.estimate and each.verdict != "dead"}
         adjusted = dict(zip(tested, holm(list(tested.values())), strict=True))
         return [
-            self._judge(effect, coefficients, adjusted[effect.term], len(tested)) if effect.term in tested else effect
-            for effect, coefficients in measured
+            self._judge(each, adjusted[each.term], len(tested)) if each.term in tested else each for each in measured
         ]
 
-    def _measure(self, term: Term) -> tuple[Effect, Block]:
+    def _measure(self, term: Term) -> Effect:
         observations = self.observations
         blocks = self.design.blocks(term, observations.by_arm.keys())
         if term in self.inert or (blocks and all(map(observations.identical, blocks))):
-            return Effect(term, "dead", Estimate(0.0, Noise()), advice="It changed nothing in the detections."), {}
-        coefficients: Block = defaultdict(float)
-        for block in blocks:
-            for arm, coefficient in block.items():
-                coefficients[arm] += coefficient / len(blocks)
+            return Effect(term, "dead", Estimate(0.0, Noise()), advice="It changed nothing in the detections.")
+        coefficients = _mean_of(blocks)
         estimate = observations.estimate(coefficients) if blocks else None
         if estimate is None:
-            return Effect(term, "unclear", advice="The trials that would measure it did not succeed."), {}
+            return Effect(term, "unclear", advice="The trials that would measure it did not succeed.")
         seconds, latency = (observations.cost(coefficients, field) for field in ("train_seconds", "latency_ms"))
-        return Effect(term, "unclear", estimate, train_seconds=seconds, latency_ms=latency), coefficients
+        return Effect(term, "unclear", estimate, train_seconds=seconds, latency_ms=latency)
 
-    def _judge(self, effect: Effect, coefficients: Block, p_value: float, comparisons: int) -> Effect:
+    def _judge(self, effect: Effect, p_value: float, comparisons: int) -> Effect:
         estimate = effect.estimate
         assert estimate is not None
         if not estimate.images.freedom:
@@ -79,11 +72,21 @@ class Judge:
         effect = replace(effect, p_value=p_value)
         if p_value >= ALPHA:
             return replace(effect, advice=self._what_would_settle(estimate, ALPHA / comparisons))
-        better = (estimate.value > 0) == self.higher_is_better
-        # Its lost trials are left out of its mean, which flatters it.
-        if any((coefficients.get(arm, 0) > 0) == better for arm in self.lost if coefficients.get(arm)):
+        if (
+            math.copysign(1, estimate.value) * (estimate.value + self._shift_by_losses(effect.term))
+            <= estimate.margin()
+        ):
             return replace(effect, advice="The side that scores better also lost trials. Find out why first.")
-        return replace(effect, verdict="better" if better else "worse")
+        return replace(effect, verdict="better" if (estimate.value > 0) == self.higher_is_better else "worse")
+
+    def _shift_by_losses(self, term: Term) -> float:
+        """How far the effect would move if each lost trial counted as useless, and not as its arm's other seeds."""
+        if not self.lost:
+            return 0.0
+        values = [each.value for seeds in self.observations.by_arm.values() for each in seeds.values()]
+        fall = -max(values) if self.higher_is_better else max(1, 2 * max(values)) - min(values)
+        planned = _mean_of(self.design.blocks(term, dict.fromkeys(self.design.arms())))
+        return fall * sum(planned.get(arm, 0) for arm in self.lost) / self.seeds
 
     def _what_would_settle(self, estimate: Estimate, alpha: float) -> str:
         """The least further work after which an effect of the size seen would be told from zero."""
@@ -108,3 +111,11 @@ class Judge:
                 if settles(*more):
                     return f"About {wording} would settle it."
         return f"Too small to settle with {_MULTIPLES[-1]} times the seeds and images."
+
+
+def _mean_of(blocks: list[Block]) -> Block:
+    coefficients: Block = defaultdict(float)
+    for block in blocks:
+        for arm, coefficient in block.items():
+            coefficients[arm] += coefficient / len(blocks)
+    return coefficients

@@ -56,11 +56,12 @@ class Selector:
 
     def best_blend(self, view: int, max_members: int, iou: float | None) -> Blend:
         """Never worse than the best single candidate, on the images that it was chosen on."""
-        ious = FUSION_IOUS if iou is None else (iou,)
-        blends = [self.best_single(view)]
-        for pool in self._pools(view):
-            grown = self._grow(pool, view, max_members, ious[0])
-            blends += [Blend(grown.members, grown.weights, other) for other in ious if len(grown.members) > 1]
+        grown = [self._grow(pool, view, max_members, iou or FUSION_IOUS[0]) for pool in self._pools(view)]
+        fused = [self.best_fusion(blend.members, blend.weights, iou, view) for blend in grown if blend.iou is not None]
+        return max([self.best_single(view), *fused], key=lambda blend: self._merits(blend)[view])
+
+    def best_fusion(self, members: tuple[int, ...], weights: tuple[float, ...], iou: float | None, view: int) -> Blend:
+        blends = [Blend(members, weights, each) for each in (FUSION_IOUS if iou is None else (iou,))]
         return max(blends, key=lambda blend: self._merits(blend)[view])
 
     def detections(self, blend: Blend, split: str) -> DetectionSet:

@@ -105,7 +105,7 @@ def _effects(plan: Plan, outcomes: list[Outcome]) -> dict[str, Any]:
 
     with ThreadPoolExecutor(os.cpu_count()) as threads:  # the scorer releases the GIL
         observations = list(threads.map(observe, [outcome for outcome in outcomes if outcome.status == "ok"]))
-    lost = {outcome.trial.arm for outcome in outcomes if outcome.status != "ok"}
+    lost = [outcome.trial.arm for outcome in outcomes if outcome.status not in ("ok", "stopped")]
     seeds, direction = len(plan.study.file.seeds), metric_named(metric).higher_is_better
     effects = Judge(plan.design, Observations(observations, group_ids), seeds, direction, lost, plan.inert).effects()
     factors = plan.study.factors

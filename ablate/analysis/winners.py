@@ -11,7 +11,7 @@ from ..study.trials import Trial
 from .baselines import Baseline, compare_baselines
 from .held_out import HeldOut, figures_of
 from .outcomes import Outcome
-from .selection import FUSION_IOUS, Blend, Candidate, Selector
+from .selection import Blend, Candidate, Selector
 
 
 def stored_matches(trial: Trial) -> Matches:
@@ -46,8 +46,12 @@ def choose_winners(
     figures, single_fitted, shipped = appraise(selector.best_single)
     winners |= {"best": describe(selector.best_single(0).members[0]) | figures, "shipped": "best"}
     if settings := file.ensemble:
-        fixed = _fixed_blend(trials, settings)
-        choose = cache(lambda view: fixed or selector.best_blend(view, settings.max_members, settings.iou))
+        fixed = _first_seeds(trials, settings)
+        choose = cache(
+            partial(selector.best_fusion, fixed, settings.weights, settings.iou)
+            if fixed and settings.weights
+            else partial(selector.best_blend, max_members=settings.max_members, iou=settings.iou)
+        )
         blend, (figures, fitted, held_out) = choose(0), appraise(choose)
         winners["ensemble"] = {
             "members": [describe(member) for member in blend.members],
@@ -64,12 +68,11 @@ def choose_winners(
     return winners | {"baselines": compare_baselines(baselines, scored, file.metric, shipped)}
 
 
-def _fixed_blend(trials: list[Trial], settings: Ensemble) -> Blend | None:
+def _first_seeds(trials: list[Trial], settings: Ensemble) -> tuple[int, ...] | None:
     """With weights given: each recipe's first successful seed. None if a recipe has none, and members are chosen."""
     first_seeds: dict[tuple[int, ...], int] = {}
     for index, trial in enumerate(trials):
         first_seeds.setdefault(trial.arm, index)
     if not settings.weights or len(settings.weights) != len(first_seeds) or len(first_seeds) < 2:
         return None
-    members = tuple(first_seeds[arm] for arm in sorted(first_seeds))
-    return Blend(members, settings.weights, FUSION_IOUS[0] if settings.iou is None else settings.iou)
+    return tuple(first_seeds[arm] for arm in sorted(first_seeds))

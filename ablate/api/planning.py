@@ -1,20 +1,18 @@
 """`ablate plan`: what a study would run, and why."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..data.dataset import Problem
 from ..engine.cluster import Cluster
 from ..errors import InputError
 from ..store.files import Store
 from ..study.estimate import estimate
-from ..study.plan import Plan, design_of, make_plan, training_label
-from ..study.splits import load_splits
+from ..study.plan import Plan, design_of, last_precision, make_plan, training_label
+from ..study.splits import load_splits, problem_notes
 from ..study.study import load_study
 from ..study.trainers import load_trainer
 from ..study.trials import Training, TrialMaker
@@ -61,7 +59,7 @@ def plan(
                 }
                 for training, trials in trainings.items()
             ],
-            "notes": problem_notes(made.splits.whole.problems) + made.notes,
+            "notes": notes_on(made),
         }
 
 
@@ -73,13 +71,16 @@ def prepared(
     results: Path,
     address: str | None,
     keep_trainings: bool,
+    *,
+    as_last_run: bool = False,
 ) -> Iterator[tuple[TrialMaker, Cluster]]:
     loaded = load_study(study, data, overrides)
     design_of(loaded)  # refuses a wrong shape before any data is read
     store = open_store(results)
     splits = load_splits(loaded, store)
     with Cluster(address, loaded.file.resources) as cluster:
-        yield TrialMaker(loaded, splits, store, cluster.precision(), any_code=keep_trainings), cluster
+        precision = (last_precision(store, loaded.name) if as_last_run else None) or cluster.precision()
+        yield TrialMaker(loaded, splits, store, precision, any_code=keep_trainings), cluster
 
 
 def plan_of(maker: TrialMaker) -> tuple[Plan, "Search | None"]:
@@ -106,15 +107,8 @@ def open_store(results: Path) -> Store:
     return Store(results.expanduser().resolve() / "store")
 
 
-def problem_notes(problems: tuple[Problem, ...]) -> list[str]:
-    """One line for each kind of problem in the data."""
-    counts = Counter(problem.kind for problem in problems)
-    firsts = {problem.kind: problem for problem in reversed(problems)}
-    return [
-        f"{firsts[kind].file}{f':{firsts[kind].line}' if firsts[kind].line else ''}: {firsts[kind].message}"
-        + (f" ({count - 1:,} more like it; `ablate data` lists them.)" if count > 1 else "")
-        for kind, count in counts.items()
-    ]
+def notes_on(plan: Plan) -> list[str]:
+    return list(dict.fromkeys(problem_notes(plan.splits.whole.problems) + plan.notes))
 
 
 def _unchosen(search: "Search") -> list[Training]:

@@ -11,6 +11,7 @@ from ..analysis.summary import summarise
 from ..engine.baselines import baseline_detections
 from ..engine.runner import Runner
 from ..engine.stages import Workspace, score_safely
+from ..errors import InputError
 from ..records.location import tracking_uri, without_credentials
 from ..records.recorder import Recorder
 from ..store.code import code_key
@@ -19,7 +20,7 @@ from ..store.keys import digest
 from ..study.plan import Plan
 from ..study.trials import Training
 from .observer import Observer
-from .planning import plan_of, prepared, problem_notes, reasons_to_run
+from .planning import notes_on, plan_of, prepared, reasons_to_run
 from .progress import Follower
 from .shipping import ship
 
@@ -51,7 +52,7 @@ def run(
         uri = tracking_uri(plan.store.root.parent, file.mlflow.uri, plan.study.folder)
         _announce(plan, search, reasons, observer)
         baselines = baseline_detections(plan)
-        plan.record()
+        plan.record(maker.precision)
         runner = Runner(cluster, Workspace(plan.store, plan.splits, file.metric), plan.study.folder, observer.note)
         with Recorder(plan, uri, observer.warn) as recorder:
             if reasons or (search and search.remaining):
@@ -61,7 +62,7 @@ def run(
                 _search(search, runner, Follower(file.metric, observer, recorder, {}, search))
             whole = search.confirmations if search else plan.trials
             runner.run(whole, Follower(file.metric, observer, recorder, runner.pending(whole)))
-            runner.time(plan.trials)
+            plan.notes.extend(runner.time(plan.trials))
             outcomes, summary = _conclude(plan, search, baselines)
             counts = {"run": len(plan.trainings) - len(reused), "reused": len(reused)}
             summary = {"trainings": counts} | summary | {"mlflow": without_credentials(uri)}
@@ -79,16 +80,21 @@ def report(
     keep_trainings: bool = False,
 ) -> Path:
     """Writes the report from what the store holds now, also while the study runs. It trains nothing."""
-    with prepared(study, data, set, Path(results), None, keep_trainings) as (maker, _):
+    with prepared(study, data, set, Path(results), None, keep_trainings, as_last_run=True) as (maker, _):
         plan, search = plan_of(maker)
         for trial in plan.trials:
             score_safely(Workspace(plan.store, plan.splits, plan.study.file.metric), trial)
         outcomes, summary = _conclude(plan, search, baseline_detections(plan))
+        if all(outcome.status == "stopped" for outcome in outcomes):
+            raise InputError(
+                f"{study}: none of its trials has a result in {results}. Give the same --data, --set and --results as "
+                "to `ablate run`, or wait for a training to end."
+            )
         return _write_report(plan, outcomes, summary | {"export": None})[0]
 
 
 def _announce(plan: Plan, search: "Search | None", reasons: dict[Training, str], observer: Observer) -> None:
-    for note in problem_notes(plan.splits.whole.problems) + plan.notes:
+    for note in notes_on(plan):
         observer.warn(note)
     work = f"Trainings to run: {len(reasons)}; reused: {len(plan.trainings) - len(reasons)}."
     more = f" The search proposes up to {search.to_propose} more." if search and search.to_propose else ""

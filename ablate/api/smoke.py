@@ -50,8 +50,8 @@ def smoke(
                 small.trial(_one_epoch(replace(arm.training.variant, recipe=arm.recipe)), arm.seed, arm.arm, arm.levels)
                 for arm in arms
             ]
-            runner = Runner(cluster, Workspace(store, splits, plan.study.file.metric), plan.study.folder, observer.note)
-            runner.run(trials, Follower(plan.study.file.metric, observer, None, runner.pending(trials)))
+            runner = Runner(cluster, Workspace(store, splits, "ap"), plan.study.folder, observer.note)
+            runner.run(trials, Follower("ap", observer, None, runner.pending(trials)))
             outcomes = {trial: read_outcome(trial) for trial in trials}
             for first, *_ in by_training(trials).values() if plan.study.file.export else ():
                 try:

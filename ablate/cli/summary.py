@@ -85,7 +85,7 @@ def _print_recipes(summary: dict[str, Any]) -> None:
         latency = next((trial["latency_ms"] for trial in trials if trial["latency_ms"]), None)
         table.add_row(label, succeeded, *(figure(mean(trials, name)) for name in shown), figure(latency, ".0f"))
     which = f"The best {MAX_ROWS} of {len(rows)} recipes" if len(rows) > MAX_ROWS else "Recipes"
-    cap = max(trial["max_boxes"] for trial in summary["trials"])
+    cap = max((trial["max_boxes"] for trial in summary["trials"]), default=0)
     _line(f"\n{which}, on {summary['data']['images']['val']} validation images (up to {cap} boxes each)", "bold")
     out.print(table)
 
@@ -125,6 +125,8 @@ def _print_search(search: dict[str, Any], metric: str) -> None:
     if fresh := search["confirmed"]:
         interval = f"{fresh['low']:.3f} to {fresh['high']:.3f}"
         _line(f"On {fresh['seeds']} fresh seeds it scores {fresh['mean']:.3f} ({interval}) on {fresh['on']}.")
+        if fresh["lost"]:
+            _line(f"{fresh['lost']} more fresh seeds did not succeed, and are not in that figure.", "red")
 
 
 def _print_winners(summary: dict[str, Any]) -> None:

@@ -18,8 +18,10 @@ from ..study.plan import Plan
 
 def baseline_detections(plan: Plan) -> dict[str, Baseline]:
     found = {}
-    for name, given in plan.study.file.baselines.items():
-        path = plan.study.folder / given.expanduser()
+    for name, path in plan.study.file.baselines.items():
+        if path.resolve().is_relative_to(plan.folder / "model"):
+            cause = f"this study replaces {path} with its own model. Copy that folder elsewhere, and name the copy."
+            raise plan.study.document.error(("baselines", name), cause)
         read = _from_bundle if (path / MANIFEST).exists() else _from_file
         try:
             found[name] = {split: read(plan, path, split) for split in plan.splits.scored}
@@ -37,6 +39,10 @@ def _from_file(plan: Plan, path: Path, split: str) -> DetectionSet:
 
 def _from_bundle(plan: Plan, path: Path, split: str) -> DetectionSet:
     bundle, data = Bundle.read(path), plan.splits.scored[split]
+    if any(member.plugins for member in bundle.members):
+        raise InputError(
+            f"{path} names code of its own. Run it with `ablate predict --trust-code`, and give that file."
+        )
     labels = _labels_in(data, bundle, path)
     name = f"detections/{digest(bundle.key, digest_images(data), code_key(Model.__module__))}.npz"
     if not plan.store.has(name):

@@ -36,9 +36,8 @@ class Shipment:
 
     def key(self, work: Workspace) -> str:
         classes = [(category.id, category.name) for category in work.splits.whole.classes]
-        return digest(
-            [trial.stages["val"].metrics for trial in self.trials], self.weights, self.iou, classes, self.card
-        )
+        scores = [trial.stages["val"].metrics for trial in self.trials]  # these keys hold the trainers' export code too
+        return digest(scores, self.weights, self.iou, classes, self.card, code_key(Bundle.__module__))
 
     def is_in_place(self, work: Workspace) -> bool:
         try:

@@ -10,7 +10,7 @@ from ..study.trials import Trial
 from .cluster import Cluster
 from .feed import Feed, FixedFeed, Tasks, Watcher
 from .placement import Placement, place
-from .stages import Workspace, needs_worker, score_safely
+from .stages import Workspace, describe, needs_worker, score_safely
 from .timing import measure_latencies, untimed
 
 if TYPE_CHECKING:
@@ -41,10 +41,18 @@ class Runner:
 
         run_feed(self.parcel, feed, placement, str(self.cluster.scratch), watcher)
 
-    def time(self, trials: list[Trial]) -> None:
-        if arms := untimed(self.work, [trial for trial in trials if self.work.store.has(trial.stages["val"].metrics)]):
-            self.note("Measuring latency.")
-            self.call(measure_latencies, arms)
+    def time(self, trials: list[Trial]) -> list[str]:
+        """Gives every scored trial a latency, all on one device. Returns notes: the conclusions hold without."""
+        scored = [trial for trial in trials if self.work.store.has(trial.stages["val"].metrics)]
+        try:
+            if arms := untimed(self.work, scored):
+                self.note("Measuring latency.")
+                device = self.call(measure_latencies, arms)
+                if elsewhere := untimed(self.work, scored, device):
+                    self.call(measure_latencies, elsewhere)
+        except Exception as error:
+            return [f"Some latencies could not be measured. {describe(error)}"]
+        return []
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """`function(workspace, device, *arguments)` on a worker, where torch may be imported."""

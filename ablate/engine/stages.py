@@ -1,8 +1,8 @@
 """The stages of a trial. Each makes its output only if the store lacks it. None of this needs Ray."""
 
 import traceback
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -11,6 +11,7 @@ import numpy as np
 from ..analysis.held_out import figures_of
 from ..boxes.detections import DetectionSet
 from ..data.dataset import Dataset
+from ..inference.defaults import resolve_shared
 from ..inference.detector import Detector
 from ..inference.predict import predict_dataset
 from ..inference.suppress import suppress_all
@@ -52,8 +53,7 @@ def needs_worker(store: Store, training: Training, trials: list[Trial]) -> bool:
     ending = training.folder.ending()
     if ending is None:
         return True
-    outputs = (stages.candidates for trial in trials for stages in trial.stages.values())
-    return ending.status == "ok" and not all(map(store.has, outputs))
+    return ending.status == "ok" and not all(_is_predicted(store, trial) for trial in trials)
 
 
 def complete(
@@ -74,7 +74,8 @@ def complete(
             if (ending := folder.ending()) and ending.status == "ok":
                 detector = cache(partial(work.detector, training, device))
                 for trial in trials:
-                    _predict(work, trial, detector)
+                    with _failing_alone(work, trial):
+                        _predict(work, trial, detector)
                     score_safely(work, trial)
         except Exception as error:
             folder.end(Ending("failed", cause=describe(error), trace=traceback.format_exc()))
@@ -86,15 +87,28 @@ def assist(work: Workspace, training: Training, device: Device, rank: Rank) -> N
 
 
 def score_safely(work: Workspace, trial: Trial) -> None:
-    """Scores on val. The user's own suppression runs here, and its error must not fail the training's other trials."""
-    store, stages = work.store, trial.stages["val"]
-    if store.has(stages.metrics) or not store.has(stages.candidates):
-        return
+    """Suppresses, and scores on val."""
+    if not work.store.has(trial.stages["val"].metrics) and _is_predicted(work.store, trial):
+        with _failing_alone(work, trial):
+            _score(work, trial)
+
+
+@contextmanager
+def _failing_alone(work: Workspace, trial: Trial) -> Iterator[None]:
+    """An error in one trial's own settings or code must not fail the others of its training."""
     try:
-        detections = trial.detections("val")
+        yield
     except Exception as error:
-        store.put(f"{stages.metrics}.failure", {"cause": describe(error)})
-        return
+        failure = {"cause": describe(error), "trace": traceback.format_exc()}
+        work.store.put(f"{trial.stages['val'].metrics}.failure", failure)
+
+
+def _is_predicted(store: Store, trial: Trial) -> bool:
+    return all(store.has(stages.candidates) for stages in trial.stages.values())
+
+
+def _score(work: Workspace, trial: Trial) -> None:
+    store, stages, detections = work.store, trial.stages["val"], trial.detections("val")
     matches = match(work.splits.val, detections)
     candidates = DetectionSet.from_arrays(store.get_arrays(stages.candidates))
     limits = {
@@ -122,10 +136,13 @@ def _train(
     on_step: Callable[[dict[str, float]], None],
 ) -> None:
     folder, recipe = training.folder, training.variant.recipe
-    sample = _curve_sample(work.splits.val, len(work.splits.trained[training.variant.data]))
+    data, defaults = work.splits.trained[training.variant.data], type(recipe)()
+    sample = _curve_sample(work.splits.val, len(data))
+    # The curve belongs to the training, and so must not depend on which of its trials comes first.
+    plain = resolve_shared(recipe.but(predict=defaults.predict, suppress=defaults.suppress), data)
 
     def score(detector: Detector) -> dict[str, float]:
-        detections = suppress_all(predict_dataset(detector, sample, recipe.input, recipe.predict), recipe.suppress)
+        detections = suppress_all(predict_dataset(detector, sample, plain.input, plain.predict), plain.suppress)
         names = list(dict.fromkeys(["ap", "ap50", work.metric]))
         return {f"curve_{name}": value for name, value in match(sample, detections, names).summary(names).items()}
 

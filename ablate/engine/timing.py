@@ -25,15 +25,16 @@ B = TypeVar("B")
 TIMED_IMAGES = 7
 
 
-def untimed(work: Workspace, succeeded: list[Trial]) -> list[list[Trial]]:
-    """The trials of each arm that lacks a latency. Seeds share one figure, since they share the network's shape."""
+def untimed(work: Workspace, succeeded: list[Trial], device: str | None = None) -> list[list[Trial]]:
+    """The trials of each arm with no latency (on `device`). Seeds share a figure, as they share a network's shape."""
     arms: dict[tuple[int, ...], list[Trial]] = defaultdict(list)
     for trial in succeeded:
         arms[trial.arm].append(trial)
     missing = []
     for trials in arms.values():
         names = [trial.stages["val"].latency for trial in trials]
-        if known := next(filter(None, map(work.store.get, names)), None):
+        known = next(filter(None, map(work.store.get, names)), None)
+        if known and device in (None, known["device"]):
             for name in (name for name in names if not work.store.has(name)):
                 work.store.put(name, known)
         else:
@@ -41,8 +42,8 @@ def untimed(work: Workspace, succeeded: list[Trial]) -> list[list[Trial]]:
     return missing
 
 
-def measure_latencies(work: Workspace, device: Device, arms: list[list[Trial]]) -> None:
-    """From decoded pixels to final boxes, one image at a time, with the trainer's own detector."""
+def measure_latencies(work: Workspace, device: Device, arms: list[list[Trial]]) -> str:
+    """From decoded pixels to final boxes, one image at a time, with the trainer's own detector. Names the device."""
     device = replace(device, threads=1)  # comparable between machines, and threads that wait for each other add noise
     images = work.splits.val.images
     pixels = [read_image(images[index * len(images) // TIMED_IMAGES].path) for index in range(TIMED_IMAGES)]
@@ -59,6 +60,7 @@ def measure_latencies(work: Workspace, device: Device, arms: list[list[Trial]]) 
         suppress_ms, _ = _median_ms(partial(suppress, settings=first.recipe.suppress), candidates)
         for trial in trials:
             work.store.put(trial.stages["val"].latency, {"ms": network_ms + suppress_ms, "device": name})
+    return name
 
 
 def _candidates(detector: Detector, recipe: Recipe, pixels: Array) -> Detections:

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.intervals import Estimate, Noise, whole_and_draws
+from ..analysis.held_out import HeldOut
+from ..analysis.intervals import Estimate, Noise
 from ..analysis.outcomes import Outcome
-from ..metrics.matches import match
+from ..analysis.winners import stored_matches
 from .session import Search
 
 
@@ -30,8 +31,9 @@ def _confirmed(search: Search, succeeded: list[Outcome], tried: int) -> dict[str
     scored, metric = search.plan.splits.scored, search.plan.study.file.metric
     split = "test" if "test" in scored else "val"
     data = scored[split]
-    weights = whole_and_draws(data.group_ids)
-    values = np.array([match(data, o.trial.detections(split), metric).resampled(metric, weights) for o in succeeded])
+    trials = [outcome.trial for outcome in succeeded]
+    parts = [(None, trial.detections(split), stored_matches(trial).thresholds()) for trial in trials]
+    values = np.array([HeldOut.of(data, [part], metric).values for part in parts])
     seeds = len(succeeded)
     by_seed = Noise(float(values[:, 0].var(ddof=1)) / seeds, seeds - 1) if seeds > 1 else Noise()
     mean = Estimate(float(values[:, 0].mean()), Noise.of_draws(values[:, 1:].mean(axis=0), data.group_ids), by_seed)

@@ -22,14 +22,19 @@ def apply_findings(study: Study, store: Store, name: str) -> tuple[tuple[Factor,
         raise study.document.error(("search", "start_from"), f"{path} does not exist. Run the study {name} first.")
     summary = read_json(path)
     sign = 1 if metric_named(summary["metric"]).higher_is_better else -1
-    factors, favourites = [], {}
+    factors: dict[str, Factor] = {}
+    favourites = {}
     for factor in study.factors:
+        left = {other: [level.name for level in factors[other].levels] for other in factor.when if other in factors}
+        when = {other: [name for name in names if name in left.get(other, ())] for other, names in factor.when.items()}
+        if not all(when.values()):
+            continue  # it applies only at levels that were dropped
         names = [] if factor.span else [level.name for level in factor.levels]
         found = [e for e in summary["effects"] if e["factor"] == factor.name and e["level"] in names and e["delta"]]
         beaten = [e["level"] for e in found if e["verdict"] == "worse"]
         beaten += [e["baseline"] for e in found if e["verdict"] == "better"]
         kept = tuple(level for level in factor.levels if level.name not in beaten)
-        factors.append(replace(factor, levels=kept or factor.levels))
+        factors[factor.name] = replace(factor, levels=kept or factor.levels, when=when)
         if found:
             best = max(found, key=lambda effect: sign * effect["delta"])
             favourites[factor.name] = best["level"] if sign * best["delta"] > 0 else best["baseline"]
@@ -42,7 +47,9 @@ def apply_findings(study: Study, store: Store, name: str) -> tuple[tuple[Factor,
             return favourites[factor.name]
         return value_at(factor, 0.5) if factor.span else names[0]
 
-    return tuple(factors), build_point([factor for factor in factors if factor.changes_training], choose)
+    return tuple(factors.values()), build_point(
+        [factor for factor in factors.values() if factor.changes_training], choose
+    )
 
 
 def stored_points(factors: Sequence[Factor], store: Store, seed: int) -> Iterator[Point]:

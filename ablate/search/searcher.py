@@ -27,10 +27,12 @@ class Searcher:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._factors, self._stop_early = factors, stop_early and not costs
         self._random = np.random.default_rng(seed)
+        first_rung = max(1, round(epochs / REDUCTION**RUNGS))
+        self._last_rung = first_rung * REDUCTION ** (RUNGS - 1)  # a later stop would save little
         self._study = optuna.create_study(
             directions=["maximize", "minimize"] if costs else ["maximize"],
             sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_START),
-            pruner=optuna.pruners.SuccessiveHalvingPruner(max(1, round(epochs / REDUCTION**RUNGS)), REDUCTION),
+            pruner=optuna.pruners.SuccessiveHalvingPruner(first_rung, REDUCTION),
         )
         self._trials: dict[str, optuna.Trial] = {}
 
@@ -62,7 +64,7 @@ class Searcher:
         self._point_of(trial)
 
     def should_stop(self, point: Point, epoch: int, score: float) -> bool:
-        if not self._stop_early:
+        if not self._stop_early or epoch > self._last_rung:
             return False
         trial = self._trials[_name(point)]
         trial.report(score, epoch)

@@ -59,13 +59,18 @@ class Search:
         self.widths = [max(variant.recipe.train.workers for variant in variants)] * self.settings.budget
         self.plan = Plan(study, maker.store, maker.splits, Factorial((), ()), [], notes=list(maker.splits.notes))
 
+        # Other data, base settings or goals make another search, even under the same name.
+        base = {key: setting.value for key, setting in study.base.items()}
+        task = digest(study.file.trainer, base, maker.splits.training_set(None, 1.0), self._metric, self._seed)
+        self._journal_name = f"searches/{study.name}-{task}.json"
         journal = maker.store.get(self._journal_name) or {"attempts": [], "seconds": 0.0}
+        self._stops_early = self.settings.stop_early and not self.settings.times_trials
         self._started = time.monotonic() - journal["seconds"]
         self._searcher = Searcher(
             self._trained,
             self._seed + len(journal["attempts"]),  # or a resumed search would repeat its random start
             min(variant.recipe.train.epochs for variant in variants),
-            stop_early=self.settings.stop_early and not self.settings.times_trials,
+            stop_early=self._stops_early,
             costs=self.settings.pareto,
         )
         self.attempts: dict[Training, Attempt] = {}
@@ -76,6 +81,8 @@ class Search:
         self._waiting: deque[Attempt] = deque()
         for entry in journal["attempts"]:
             self._recall(entry["point"], charged=entry["charged"], stopped_key=entry["stopped"])
+        if not self.attempts:  # the space has moved away from all that the time was spent on
+            self._started = time.monotonic()
         for point in stored_points(self._trained, maker.store, self._seed):
             self._recall(point, charged=False)
         if start:
@@ -144,10 +151,6 @@ class Search:
         journal = {"attempts": attempts, "seconds": time.monotonic() - self._started}
         self.plan.store.put(self._journal_name, journal | {"used_up": self._space if self.used_up else None})
 
-    @property
-    def _journal_name(self) -> str:
-        return f"searches/{self._maker.study.name}.json"
-
     def _propose(self) -> Attempt | None:
         for _ in range(FRUITLESS_PROPOSALS if self.to_propose else 0):
             if (point := self._searcher.propose()) is None:
@@ -179,7 +182,7 @@ class Search:
         self._add(attempt)
         for row in folder.progress().curve:
             self._told_to_stop(attempt, row)
-        attempt.stopped = stopped_key == folder.key and not folder.ending()
+        attempt.stopped = self._stops_early and stopped_key == folder.key and not folder.ending()
         unsettled = any(self._unsettled(read_outcome(trial)) for trial in attempt.trials)
         if unsettled and not attempt.stopped:
             self._waiting.append(attempt)

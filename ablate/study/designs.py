@@ -151,9 +151,11 @@ class Screening(Factorial):
         terms = self.terms()
         arms = list(alive)
         matrix = np.array([[1.0, *(arm[factor] == level for ((factor, level),) in terms)] for arm in arms])
-        if len(arms) == 0 or np.linalg.matrix_rank(matrix) < matrix.shape[1]:
-            return []
-        return [dict(zip(arms, np.linalg.pinv(matrix)[1 + terms.index(term)].tolist(), strict=True))]
+        row = 1 + terms.index(term)
+        coefficients = np.linalg.pinv(matrix)[row] if arms else None
+        if coefficients is None or not np.allclose(coefficients @ matrix, np.eye(1 + len(terms))[row]):
+            return []  # the arms that are left cannot tell this factor from the others
+        return [dict(zip(arms, coefficients.tolist(), strict=True))]
 
     def aliases(self) -> list[list[tuple[int, int]]]:
         words = self._words()

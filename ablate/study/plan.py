@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
+from ..recipe import Precision
 from ..store.files import Store
 from ..store.trainings import TrainingFolder
 from .designs import DESIGNS, Arm, Design, Factorial, Term, with_level
@@ -37,7 +38,7 @@ class Plan:
         """Of the study's summary, report and bundle."""
         return self.store.root.parent / self.study.name
 
-    def record(self) -> None:
+    def record(self, precision: Precision | None = None) -> None:
         """Keeps what later plans need: the splits, kept trainings, and what each training was made from."""
         self.splits.record(self.store)
         trainings = self.trainings
@@ -45,20 +46,25 @@ class Plan:
             if training.key != training.own_key:
                 TrainingFolder(self.store, training.own_key).keep(training.key)
         keys = {training_label(trials): training.key for training, trials in trainings.items()}
-        self.store.put(self._record_name, {"trainings": keys})
+        self.store.put(_record_name(self.study.name), {"trainings": keys, "precision": precision})
 
     def reasons(self) -> dict[Training, str]:
         """Why each training that has to run must run."""
-        last_keys = (self.store.get(self._record_name) or {"trainings": {}})["trainings"]
+        last_keys = (self.store.get(_record_name(self.study.name)) or {"trainings": {}})["trainings"]
         return {
             training: _reason(training, last_keys.get(training_label(trials)))
             for training, trials in self.trainings.items()
             if training.folder.ending() is None
         }
 
-    @property
-    def _record_name(self) -> str:
-        return f"studies/{self.study.name}.json"
+
+def last_precision(store: Store, study: str) -> Precision | None:
+    """The default precision of the machines that last ran this study."""
+    return (store.get(_record_name(study)) or {}).get("precision")
+
+
+def _record_name(study: str) -> str:
+    return f"studies/{study}.json"
 
 
 def by_training(trials: Iterable[Trial]) -> dict[Training, list[Trial]]:

@@ -1,11 +1,13 @@
 """A study's data: what is trained on, and what every trial is scored on."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..data.checks import trainable
-from ..data.dataset import Dataset
+from ..data.dataset import Dataset, Problem
 from ..data.load import load_dataset
 from ..data.sources import Source
 from ..errors import InputError, suggest
@@ -15,6 +17,8 @@ from ..store.keys import digest_data
 from .study import Study
 
 _RECORD = "splits.json"
+# These bear on the conclusions, and so go into the summary and the report.
+LEAKS = frozenset({"duplicate_across_splits", "near_duplicate_across_splits", "group_across_splits", "val_is_train"})
 
 
 @dataclass
@@ -23,6 +27,7 @@ class Splits:
     scored: dict[str, Dataset]  # val, and test where the data has one
     recorded: dict[str, str]  # the split of every image that this store has seen, by digest
     trained: dict[str, Dataset] = field(default_factory=dict)  # by content key; several if `data` is a factor
+    sources: tuple[Source, ...] = ()
     notes: list[str] = field(default_factory=list)
     _keys: dict[tuple[str, float], str] = field(default_factory=dict)
 
@@ -57,12 +62,16 @@ class Splits:
             raise InputError(
                 f"this level's data has the classes {theirs}, but the study's has {ours}. They must agree."
             )
+        # Read together, so that copies and near-duplicates of a scored image fall into its group.
         scored = {image.digest for split in self.scored.values() for image in split.images}
-        unseen = np.flatnonzero([image.digest not in scored for image in data.images])
+        both = load_dataset([*self.sources, *(source for source in sources if source not in self.sources)])
+        groups = list(zip((image.digest for image in both.images), both.group_ids.tolist(), strict=True))
+        scored_groups = {group for content, group in groups if content in scored}
+        own = {image.digest for image in self.whole.split("train").images} - scored
+        barred = {content for content, group in groups if group in scored_groups} - own
+        unseen = np.flatnonzero([image.digest not in barred for image in data.images])
         if leaked := len(data) - len(unseen):
-            self.notes.append(
-                f"{sources[0].path}: {leaked} images are left out of training, as the study scores on them."
-            )
+            self.notes.append(f"{sources[0].path}: {leaked} images are left out of training, being in a scored group.")
         return data.take(unseen)
 
 
@@ -77,18 +86,46 @@ def load_splits(study: Study, store: Store) -> Splits:
     if "val" not in scored:
         raise study.document.error(("data",), "the validation images hold no object, so no trial could be scored.")
     _check_metric(study, scored["val"])
-    return Splits(whole, scored, recorded)
+    notes = problem_notes([problem for problem in whole.problems if problem.kind in LEAKS])
+    if "test" in scored and (flaw := _unfit_as_test(scored["test"], whole, study.file.metric)):
+        notes.append(f"The test split is not used, as {flaw}. Held-out figures are cross-fitted on val.")
+        del scored["test"]
+    return Splits(whole, scored, recorded, sources=study.file.data, notes=notes)
+
+
+def problem_notes(problems: Sequence[Problem]) -> list[str]:
+    """One line for each kind of problem in the data."""
+    counts = Counter(problem.kind for problem in problems)
+    firsts = {problem.kind: problem for problem in reversed(problems)}
+    return [
+        f"{firsts[kind].file}{f':{firsts[kind].line}' if firsts[kind].line else ''}: {firsts[kind].message}"
+        + (f" ({count - 1:,} more like it; `ablate data` lists them.)" if count > 1 else "")
+        for kind, count in counts.items()
+    ]
+
+
+def _unfit_as_test(test: Dataset, whole: Dataset, metric: str) -> str | None:
+    if lacking := _lacks(test, metric):
+        return f"it has no {lacking}"
+    seen = {image.digest for image in whole.images if image.split != "test"}
+    repeated = sum(image.digest in seen for image in test.images)
+    return f"{repeated} of its {len(test)} images are also in train or val" if 2 * repeated > len(test) else None
+
+
+def _lacks(data: Dataset, metric: str) -> str | None:
+    present = [data.classes[label].name for label in np.unique(data.objects.flat.labels)]
+    if (name := metric.partition("/")[2]) and name not in present:
+        return f'object of the class "{name}"'
+    return metric_named(metric).lacks(data)
 
 
 def _check_metric(study: Study, val: Dataset) -> None:
     metric = study.file.metric
     if metric_named(metric).protocol == "keypoints":
         raise study.document.error(("metric",), f"{metric} scores keypoints, and a study's trials give boxes.")
-    if lacking := metric_named(metric).lacks(val):
-        raise study.document.error(("metric",), f"{metric} needs {lacking}, which val lacks. Choose another metric.")
-    present = [val.classes[label].name for label in np.unique(val.objects.flat.labels)]
-    if (name := metric.partition("/")[2]) and name not in present:
-        raise study.document.error(("metric",), f'val has no object of the class "{name}". {suggest(name, present)}')
+    if lacking := _lacks(val, metric):
+        hint = suggest(metric.partition("/")[2], [c.name for c in val.classes]) if "/" in metric else "Choose another."
+        raise study.document.error(("metric",), f"val has no {lacking}, which the metric {metric} needs. {hint}")
 
 
 def _load(sources: tuple[Source, ...], recorded: dict[str, str]) -> Dataset:

@@ -61,12 +61,20 @@ def load_study(study: str | Path, data: str | Path | None = None, overrides: Map
     except InputError as error:
         raise document.error(("metric",), str(error)) from None
     folder = path.resolve().parent
-    file = file.but(data=_anchor(file.data, Path.cwd() if "data" in overrides else folder))
+
+    def origin(*location: str) -> Path:
+        return Path.cwd() if document.place(*location).startswith("--set ") else folder
+
+    baselines = {name: origin("baselines", name) / given.expanduser() for name, given in file.baselines.items()}
+    for name, given in baselines.items():
+        if not given.exists():
+            raise document.error(("baselines", name), f"{given} does not exist. Give a bundle or a detections file.")
+    file = file.but(data=_anchor(file.data, origin("data")), baselines=baselines)
     if "search" in file.model_fields_set and file.design != "search" and "design" not in overrides:
         raise document.error(("search",), "`search` has no effect without `design: search`.")
     factors = read_factors(file.factors, document, searched=file.design == "search")
     for factor in factors:
-        _anchor_levels(factor, folder)
+        _anchor_levels(factor, origin("factors", factor.name))
     _refuse_overridden(recipe_overrides, factors)
     return Study(file, document, folder, read_settings(file.base, document, ("base",)) | recipe_overrides, factors)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from ..errors import InputError, suggest
 from ..plugins import is_plugin, load_plugin
 from ..protocol import Trainer
+from ..recipe import Recipe
 
 ENTRY_POINTS = "ablate.trainers"
 
@@ -34,4 +35,9 @@ def load_trainer(name: str) -> Trainer:
     if found.__abstractmethods__ or not hasattr(found, "recipe"):
         missing = sorted(found.__abstractmethods__) or ["recipe"]
         raise InputError(f'the trainer "{name}" lacks {" and ".join(missing)}. See docs/trainers.md.')
+    if extra := sorted(found.recipe.model_fields.keys() - Recipe.model_fields.keys()):
+        raise InputError(
+            f'the recipe of "{name}" adds the section "{extra[0]}", and no stage would know that it changed. '
+            f"Put those settings in one of: {', '.join(Recipe.model_fields)}."
+        )
     return found()

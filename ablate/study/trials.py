@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import takewhile
 from typing import Any
 
 from ..boxes.detections import DetectionSet
@@ -161,7 +162,7 @@ class TrialMaker:
     def _training(self, variant: Variant, seed: int) -> Training:
         if (variant.training, seed) not in self._trainings:
             settings = flatten(variant.recipe, TRAINING_SECTIONS)
-            modules = [*load_trainer(variant.trainer).modules(variant.recipe), *_plugins(settings.values())]
+            modules = [*_modules(load_trainer(variant.trainer), variant.recipe), *_plugins(settings.values())]
             code = self._digests(*modules)
             manifest = {
                 "trainer": variant.trainer,
@@ -177,6 +178,12 @@ class TrialMaker:
 
     def _code_key(self, *roots: str) -> str:
         return digest(self._digests(*roots))
+
+
+def _modules(trainer: Trainer, recipe: Recipe) -> list[str]:
+    """Those that the trainer names, and those of any subclass that inherited the naming."""
+    heirs = takewhile(lambda kind: "modules" not in vars(kind), type(trainer).__mro__)
+    return [*trainer.modules(recipe), *(kind.__module__ for kind in heirs)]
 
 
 def _plugins(values: Iterable[Any]) -> list[str]:

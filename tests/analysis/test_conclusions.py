@@ -1,13 +1,16 @@
 """Whole studies with the simulated trainer, whose true effects are known."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
 from simulated import run_in_process, write_data, write_study
 
 from ablate.analysis.intervals import Estimate, Noise, holm
+from ablate.analysis.outcomes import Outcome
 from ablate.analysis.selection import Blend, Candidate, Selector
+from ablate.analysis.summary import summarise
 from ablate.boxes.detections import Detections, DetectionSet
 from ablate.data.load import load_dataset
 from ablate.metrics.matches import match
@@ -113,3 +116,37 @@ def test_cross_fitting_removes_the_winners_curse(data):
     fitted = selector.cross_fitted(selector.best_single).figures["ap"]
     assert abs(fitted - np.mean(scores)) < max(scores) - np.mean(scores)
     assert fitted < max(scores)
+
+
+def test_a_lost_seed_does_not_block_an_inference_verdict(tmp_path, data):
+    summary = summary_of(tmp_path, data, seeds=4, base={"train.diverges": [1]}, factors={"suppress.iou": [0.99, 0.5]})
+    assert verdicts(summary) == {"suppress.iou": "better"}
+
+
+def test_a_level_that_loses_a_whole_arm_is_not_called_better(tmp_path, data):
+    factors = {"neck": {"a": {}, "b": {"model.neck": 0.3}}, "head": {"a": {}, "b": {"model.head": -0.2}}}
+    plan, outcomes, _ = run_in_process(write_study(tmp_path, data, factors=factors, seeds=3), tmp_path / "results")
+    diverged = [Outcome(o.trial, "diverged") if o.trial.arm == (1, 1) else o for o in outcomes]
+    unrun = [Outcome(o.trial, "stopped") if o.trial.seed == 2 else o for o in outcomes]
+    assert [verdicts(summarise(plan, each))["neck"] for each in (diverged, unrun)] == ["unclear", "better"]
+
+
+def test_one_trials_own_error_spares_the_others_of_its_training(tmp_path, data):
+    (tmp_path / "faulty_nms.py").write_text("def Faulty(*arguments):\n    raise ValueError('mine')\n")
+    summary = summary_of(tmp_path, data, seeds=1, factors={"suppress.method": ["faulty_nms:Faulty", "nms"]})
+    assert [(trial["status"], trial["cause"]) for trial in summary["trials"]] == [
+        ("failed", "ValueError: mine"),
+        ("ok", ""),
+    ]
+
+
+def test_a_test_split_that_repeats_the_training_images_is_not_quoted(tmp_path):
+    data = write_data(tmp_path / "data", train=4, val=10, test=0)
+    labels = json.loads((data / "annotations/train.json").read_text())
+    for image in labels["images"]:
+        shutil.copy(data / "images" / image["file_name"], data / f"images/again_{image['id']}.png")
+        image["file_name"] = f"again_{image['id']}.png"
+    (data / "annotations/test.json").write_text(json.dumps(labels))
+    summary = summary_of(tmp_path, data, seeds=1)
+    assert summary["held_out_on"] == "val, cross-fitted"
+    assert any("test split is not used" in note for note in summary["notes"])

@@ -101,3 +101,19 @@ def test_a_time_budget_ends_the_search(tmp_path, data):
 def test_a_range_that_cannot_run_is_refused_before_training(tmp_path, data):
     with pytest.raises(InputError, match=r"suppress\.iou cannot be 60"):
         search(tmp_path, data, {"suppress.iou": {"low": 0.3, "high": 60}})
+
+
+def test_a_dropped_level_takes_its_conditional_factors_with_it(tmp_path, data):
+    factors = {"model.neck": [0, -0.4]}
+    plan, _, summary = run_in_process(write_study(tmp_path, data, factors=factors, seeds=3), tmp_path / "results")
+    write_json(plan.folder / "summary.json", summary)
+    factors["model.head"] = {"low": 0.0, "high": 0.1, "when": {"model.neck": -0.4}}
+    session, _ = search(tmp_path, data, factors, trials=2, start_from="simulated")
+    assert [attempt.point for attempt in session.attempts.values()] == [{"model.neck": 0}]
+
+
+def test_other_base_settings_make_another_search_and_stopping_can_be_undone(tmp_path, data):
+    first, _ = search(tmp_path, data, RATE, trials=5)
+    stopped = {training.key for training, attempt in first.attempts.items() if attempt.stopped}
+    assert stopped and {t.key for t in search(tmp_path, data, RATE, trials=5, stop_early=False)[1]} == stopped
+    assert not search(tmp_path, data, RATE, limit=0, base={"model.head": 0.1}, trials=5)[0].attempts

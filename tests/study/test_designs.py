@@ -47,3 +47,10 @@ def test_a_screening_crosses_inference_factors_in_full_and_survives_a_lost_arm()
     assert (design.count(), len({arm[:8] for arm in design.arms()})) == (16 * 6, 16)
     lost = [arm for arm in design.arms() if arm[:8] == design.arms()[20][:8]]
     assert effect(design, ((2, 1),), lambda arm: 3 * arm[2] + 5 * arm[4] - arm[9], lost) == pytest.approx(3)
+
+
+def test_a_level_that_always_fails_costs_a_screening_only_its_own_effect():
+    design = Screening((2,) * 4, (True,) * 4)
+    lost = [arm for arm in design.arms() if arm[3]]
+    assert effect(design, ((0, 1),), lambda arm: 3 * arm[0] + arm[1], lost) == pytest.approx(3)
+    assert design.blocks(((3, 1),), [arm for arm in design.arms() if arm not in lost]) == []
