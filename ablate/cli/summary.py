@@ -3,6 +3,7 @@
 import shlex
 import statistics
 from collections import Counter, defaultdict
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -76,15 +77,18 @@ def _print_recipes(summary: dict[str, Any]) -> None:
         return statistics.fmean(values) if values else None
 
     rows = list(recipes.items())
-    if len(rows) > MAX_ROWS:
+    if summary["design"] == "ladder":
+        rows = rows[:1] + [(_step(below[1][0], row[1][0]), row[1]) for below, row in pairwise(rows)]
+    elif len(rows) > MAX_ROWS:
         sign = -1 if metric_named(metric).higher_is_better else 1
         rows = sorted(rows, key=lambda row: (mean(row[1], metric) is None, sign * (mean(row[1], metric) or 0)))
+    shown_rows = rows if summary["design"] == "ladder" else rows[:MAX_ROWS]
     table = new_table("recipe", ">seeds ok", *(f">{name}" for name in shown), ">ms")
-    for label, trials in rows[:MAX_ROWS]:
+    for label, trials in shown_rows:
         succeeded = f"{sum(trial['status'] == 'ok' for trial in trials)}/{len(trials)}"
         latency = next((trial["latency_ms"] for trial in trials if trial["latency_ms"]), None)
         table.add_row(label, succeeded, *(figure(mean(trials, name)) for name in shown), figure(latency, ".0f"))
-    which = f"The best {MAX_ROWS} of {len(rows)} recipes" if len(rows) > MAX_ROWS else "Recipes"
+    which = f"The best {MAX_ROWS} of {len(rows)} recipes" if len(rows) > len(shown_rows) else "Recipes"
     cap = max((trial["max_boxes"] for trial in summary["trials"]), default=0)
     _line(f"\n{which}, on {summary['data']['images']['val']} validation images (up to {cap} boxes each)", "bold")
     out.print(table)
@@ -153,6 +157,12 @@ def _print_winners(summary: dict[str, Any]) -> None:
     for baseline in (baseline for baseline in summary["baselines"] if baseline["gain"]):
         gain = baseline["gain"]
         _line(f"Against {baseline['name']}, what ships changes {metric} by {gain['delta']:+.3f} ({_interval(gain)}).")
+
+
+def _step(below: dict[str, Any], trial: dict[str, Any]) -> str:
+    return "+ " + describe_levels(
+        {name: level for name, level in trial["levels"].items() if below["levels"][name] != level}
+    )
 
 
 def _interval(effect: dict[str, Any]) -> str:

@@ -75,10 +75,10 @@ def by_training(trials: Iterable[Trial]) -> dict[Training, list[Trial]]:
 
 
 def training_label(trials: list[Trial]) -> str:
-    """The levels that the trials of one training share."""
-    first = trials[0]
-    shared = {name: level for name, level in first.levels.items() if all(t.levels[name] == level for t in trials)}
-    return f"{describe_levels(shared)}, seed {first.seed}"
+    """Its trials' levels, without the factors that plainly do not touch a training."""
+    names = [name for name in trials[0].levels if not name.startswith(("predict.", "suppress."))]
+    levels = {name: "/".join(dict.fromkeys(level_text(t.levels.get(name)) for t in trials)) for name in names}
+    return f"{describe_levels(levels)}, seed {trials[0].seed}"
 
 
 def make_plan(maker: TrialMaker) -> Plan:
