@@ -35,10 +35,6 @@ _TUNE = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a banner even when told to be silent
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
-_PRIVATE = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds loopback, and skips asking a public DNS server for our address
-    "RAY_worker_niceness": "0",  # at Ray's own 15, any other busy program starves the trainings
-}
 _WORKERS = {"RAY_CHDIR_TO_TRIAL_DIR": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1", **NO_TELEMETRY}
 
 
@@ -111,7 +107,11 @@ class Cluster:
     def _start(self) -> ModuleType:
         silence_telemetry()
         self.scratch = self._stack.enter_context(_scratch_folder())
-        private = _PRIVATE | {"RAY_AUTH_TOKEN": _private_token()}
+        private = {
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds loopback, and asks no public DNS server for our address
+            "RAY_AUTH_TOKEN": _private_token(),
+            "RAY_worker_niceness": str(psutil.Process().nice()),  # at Ray's 15, any busy program starves the trainings
+        }
         self._stack.enter_context(environment(_TUNE | _WORKERS | ({} if self.address else private)))
         import ray
         import ray.tune
