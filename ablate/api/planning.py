@@ -18,7 +18,7 @@ from ..study.trainers import load_trainer
 from ..study.trials import Training, TrialMaker
 
 if TYPE_CHECKING:
-    from ..search.session import Search
+    from ..search.state import Search
 
 
 def plan(
@@ -87,7 +87,7 @@ def plan_of(maker: TrialMaker) -> tuple[Plan, "Search | None"]:
     """For a search: the trials so far, and once it has ended, those that confirm its winner."""
     if maker.study.file.design != "search":
         return make_plan(maker), None
-    from ..search.session import Search  # Optuna takes a while to import
+    from ..search.state import Search  # Optuna takes a while to import
 
     search = Search(maker)
     search.confirm_if_ended()

@@ -12,7 +12,7 @@ from ..study.trials import Training, Trial
 from .observer import Observer, TrainingRow
 
 if TYPE_CHECKING:
-    from ..search.session import Search
+    from ..search.state import Search
 
 
 class Follower:

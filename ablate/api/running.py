@@ -25,7 +25,7 @@ from .progress import Follower
 from .shipping import ship
 
 if TYPE_CHECKING:
-    from ..search.session import Search
+    from ..search.state import Search
 
 TRAININGS_PER_LANE = 3  # in each round of a search that has to measure latency between rounds
 

@@ -8,7 +8,7 @@ from ..analysis.held_out import HeldOut
 from ..analysis.intervals import Estimate, Noise
 from ..analysis.outcomes import Outcome
 from ..analysis.winners import stored_matches
-from .session import Search
+from .state import Search
 
 
 def describe_search(search: Search, winner: Outcome | None, fresh: list[Outcome]) -> dict[str, Any]:
