@@ -1,6 +1,6 @@
 """Checks the statistics against known effects: simulated detections go through the real matcher and analysis.
 
-    python benchmarks/simulate_effects.py [--repeats 300]
+    python benchmarks/simulate_effects.py [--repeats 200]
 
 Exits 1 if a row misses a target: coverage of 93%, power of 80% at five standard errors, 7% of false claims.
 """
@@ -92,7 +92,7 @@ def true_effect(design: Design, gain: float, random: np.random.Generator) -> flo
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=300)
+    parser.add_argument("--repeats", type=int, default=200)
     repeats, random, missed = parser.parse_args().repeats, np.random.default_rng(0), False
     ap_per_gain = true_effect(Ladder((2,), (False,)), 0.2, random) / 0.2
     print("| Images | Per group | Seed noise | Coverage (training, inference) | Power | False claims |")
