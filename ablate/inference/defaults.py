@@ -21,9 +21,7 @@ def resolve_shared(recipe: R, data: Dataset) -> R:
     objects = data.objects
     densest = int(objects.counts.max(initial=0))
     settings = recipe.input
-    settings = settings.but(
-        size=settings.size or _canvas_for(data, settings), tile_overlap=_overlap("input", settings)
-    )
+    settings = settings.but(size=settings.size or _canvas_for(data, settings), tile_overlap=_overlap("input", settings))
     suppress = _without_unused(recipe.suppress)
     # Powers of two, so that a few new labels seldom move the caps and with them the keys.
     max_boxes = suppress.max_boxes or max(256, 1 << (3 * densest).bit_length())
