@@ -10,6 +10,7 @@ from typing import Any
 from rich import filesize
 
 from ..metrics.catalog import metric_named
+from ..records.location import sqlite_path
 from ..study.factors import level_text
 from ..study.trials import describe_levels
 from .output import out, printable
@@ -39,7 +40,8 @@ def print_summary(summary: dict[str, Any], results: Path) -> None:
         _line(f"Exported the {'ensemble' if summary['shipped'] == 'ensemble' else 'best trial'}: {summary['export']}")
     _line(f"Report: {summary['report']}")
     option = "" if results == Path("results") else f" --results {shlex.quote(str(results))}"
-    _line(f"Compare the runs in MLflow: ablate ui{option}")
+    in_results = sqlite_path(summary["mlflow"]) == results.expanduser().resolve() / "mlflow.db"
+    _line(f"Compare the runs in MLflow: {f'ablate ui{option}' if in_results else summary['mlflow']}")
 
 
 def print_plan(plan: dict[str, Any]) -> None:

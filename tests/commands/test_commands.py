@@ -3,12 +3,13 @@ import sys
 
 import pytest
 from command_line import ablate
-from simulated import write_data, write_study
+from simulated import run_in_process, write_data, write_study
 from typer.testing import CliRunner
 
 from ablate import InputError, plan
 from ablate.api.starter import init
 from ablate.cli.main import app
+from ablate.cli.summary import print_summary
 
 
 @pytest.mark.parametrize("command", [command.name for command in app.registered_commands])
@@ -47,3 +48,17 @@ def test_a_smoke_run_names_the_arm_that_fails_and_keeps_nothing(tmp_path):
         ("failed", "RuntimeError: out of memory"),
     ]
     assert not list((tmp_path / "results").iterdir())
+
+
+def test_the_terminal_shows_a_dead_factor_a_diverged_trial_and_a_collapsed_seed(tmp_path, capsys):
+    base, factors = {"train.diverges": [1], "train.collapses": [2]}, {"[red]spare": {"a": {}, "b": {"model.unused": 1}}}
+    study = write_study(
+        tmp_path, write_data(tmp_path / "data", val=8), base=base, factors=factors, seeds=3, design="ladder"
+    )
+    paths = {"export": None, "report": "report.html", "mlflow": "http://127.0.0.1:5000"}
+    print_summary(run_in_process(study, tmp_path / "results")[2] | paths, tmp_path / "results")
+    lines = capsys.readouterr().out.splitlines()
+    assert any(line.split()[:1] == ["[red]spare"] and "dead" in line for line in lines)
+    assert "Diverged: [red]spare=a, seed 1 and 1 more. loss became nan in epoch 3" in lines
+    assert any(line.startswith("Collapsed: [red]spare=a, seed 2") for line in lines)
+    assert any(line.startswith("+ [red]spare=b") for line in lines)
