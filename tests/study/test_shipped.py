@@ -32,7 +32,7 @@ def test_every_combination_of_the_talks_axes_can_run(scenes, tmp_path):
 
 
 def test_a_factor_that_the_data_cannot_support_is_refused_with_the_way_out(shared_data, tmp_path):
-    with pytest.raises(ablate.InputError, match=r"talk_axes:\d+: model.heads: .*no head boxes.*head-only source"):
+    with pytest.raises(ablate.InputError, match=r"talk_axes:\d+: model.heads: .*no head boxes.*role: heads"):
         ablate.plan("talk_axes", data=shared_data / "pedestrians", results=tmp_path)
 
 
