@@ -22,7 +22,7 @@ from ablate.study.designs import Arm, Design, Ladder
 
 SEEDS = 3
 SAMPLINGS = [(50, 1), (50, 5), (500, 1), (500, 25)]  # images, and images per group
-SEED_NOISES = {"small": 0.005, "large": 0.1}  # in log box error; 0.1 is about 0.04 AP
+SEED_NOISES = {"small": 0.005, "large": 0.1}  # in log box error
 POPULATION = 5000  # images in each of the samples from which the true effect is averaged
 
 
