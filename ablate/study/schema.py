@@ -35,6 +35,7 @@ def _as_text(value: Any) -> Any:
 
 
 def _as_seeds(value: Any) -> Any:
+    value = int(value) if isinstance(value, str) and value.isdecimal() else value
     if type(value) is int and not 1 <= value <= MAX_SEEDS:
         raise ValueError(f"give a count from 1 to {MAX_SEEDS}, or a list of seeds")
     if isinstance(value, list) and any(value.count(seed) > 1 for seed in value[:MAX_SEEDS]):

@@ -34,6 +34,11 @@ def test_a_file_saved_on_windows_gives_the_same_plan(folder, encoding):
     assert plan(folder, saved)["details"][0]["label"] == "neck=off, seed 0"
 
 
+def test_quoted_numbers_are_numbers(folder):
+    quoted, plain = (plan(folder, f"base: {{train.lr: {q}0.001{q}}}\nseeds: {q}2{q}") for q in ('"', ""))
+    assert quoted["details"] == plain["details"]
+
+
 def test_dotted_and_nested_keys_are_the_same(folder):
     assert plan(folder, "base: {train: {epochs: 7}}")["details"] == plan(folder, "base: {train.epochs: 7}")["details"]
 
