@@ -10,7 +10,6 @@ import numpy as np
 
 from ..analysis.held_out import figures_of
 from ..boxes.detections import DetectionSet
-from ..data.dataset import Dataset
 from ..inference.defaults import resolve_shared
 from ..inference.detector import Detector
 from ..inference.predict import predict_dataset
@@ -20,7 +19,7 @@ from ..protocol import Device, DivergedError, Job, Rank
 from ..store.files import Store
 from ..store.keys import digest_arrays
 from ..store.trainings import Ending
-from ..study.splits import Splits
+from ..study.splits import Splits, stable_sample
 from ..study.trainers import load_trainer
 from ..study.trials import Training, Trial
 from .handle import ReadingHandle, StoreHandle
@@ -137,7 +136,7 @@ def _train(
 ) -> None:
     folder, recipe = training.folder, training.variant.recipe
     data, defaults = work.splits.trained[training.variant.data], type(recipe)()
-    sample = _curve_sample(work.splits.val, len(data))
+    sample = stable_sample(work.splits.val, max(MIN_CURVE_IMAGES, int(CURVE_SHARE * len(data))))
     # The curve belongs to the training, and so must not depend on which of its trials comes first.
     plain = resolve_shared(recipe.but(predict=defaults.predict, suppress=defaults.suppress), data)
 
@@ -156,11 +155,6 @@ def _train(
         folder.end(Ending("diverged", handle.seconds, str(error)))
     else:
         folder.end(Ending("ok", handle.seconds), weights)
-
-
-def _curve_sample(val: Dataset, training_images: int) -> Dataset:
-    count = max(MIN_CURVE_IMAGES, int(CURVE_SHARE * training_images))
-    return val.take(np.sort(np.argsort([image.digest for image in val.images], kind="stable")[:count]))
 
 
 def _predict(work: Workspace, trial: Trial, detector: Callable[[], Detector]) -> None:

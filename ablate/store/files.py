@@ -21,22 +21,21 @@ FORMAT = 1
 
 
 @contextmanager
-def atomic(path: Path, *, durable: bool = True) -> Iterator[Path]:
+def atomic(path: Path) -> Iterator[Path]:
     """Yields a path to write to. Readers see the old file or the whole new one, whenever the writer dies."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
     try:
         yield partial
-        if durable:
-            with partial.open("rb+") as written:
-                os.fsync(written.fileno())
+        with partial.open("rb+") as written:
+            os.fsync(written.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def write_json(path: Path, document: Mapping[str, Any], *, durable: bool = True) -> None:
-    with atomic(path, durable=durable) as partial:
+def write_json(path: Path, document: Mapping[str, Any]) -> None:
+    with atomic(path) as partial:
         partial.write_text(json.dumps({"format": FORMAT, **document}, indent=1, allow_nan=False), "utf-8")
 
 
@@ -83,8 +82,8 @@ class Store:
         except FileNotFoundError:
             return None
 
-    def put(self, name: str, document: Mapping[str, Any], *, durable: bool = True) -> None:
-        write_json(self.root / name, document, durable=durable)
+    def put(self, name: str, document: Mapping[str, Any]) -> None:
+        write_json(self.root / name, document)
 
     def get_arrays(self, name: str) -> dict[str, Array]:
         with np.load(self.root / name, allow_pickle=False) as archive:

@@ -40,9 +40,8 @@ class Splits:
         request = (repr(sources), fraction)
         if request not in self._keys:
             data = self.whole.split("train") if sources is None else self._other_train_split(sources)
-            if fraction < 1:  # by content, so that a smaller share lies within a larger one
-                chosen = np.argsort([image.digest for image in data.images], kind="stable")
-                data = data.take(np.sort(chosen[: max(1, round(fraction * len(data)))]))
+            if fraction < 1:
+                data = stable_sample(data, max(1, round(fraction * len(data))))
             if not len(data.objects.flat):
                 raise InputError(f"the {len(data)} images left to train on hold no object. Train on more of the data.")
             self._keys[request] = key = digest_data(data)
@@ -91,6 +90,11 @@ def load_splits(study: Study, store: Store) -> Splits:
         notes.append(f"The test split is not used, as {flaw}. Held-out figures are cross-fitted on val.")
         del scored["test"]
     return Splits(whole, scored, recorded, sources=study.file.data, notes=notes)
+
+
+def stable_sample(data: Dataset, count: int) -> Dataset:
+    """Chosen by content, so that a smaller sample lies within a larger one."""
+    return data.take(np.sort(np.argsort([image.digest for image in data.images], kind="stable")[:count]))
 
 
 def problem_notes(problems: Sequence[Problem]) -> list[str]:
