@@ -5,17 +5,43 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from ..boxes.detections import Array, DetectionSet
+from ..data.cache_home import cache_folder
 from ..data.dataset import Image
 from ..data.detections_file import check_output, write_detections
 from ..deploy.inputs import read_pictures
 from ..deploy.model import Model
 from ..errors import InputError
+from ..store.keys import digest
+
+REGISTERED = "models:/"
 
 
-def load_model(bundle: str | Path, *, trust_code: bool = False, threads: int | None = None) -> Model:
-    """Opens a bundle. One that names the user's own `module:Name` code needs `trust_code`."""
-    return Model(Path(bundle), trust_code=trust_code, threads=threads)
+def locate_model(model: str | Path, results: str | Path = "results") -> Path:
+    """The local folder of a MODEL: a bundle's folder, one in S3, or `models:/NAME@ALIAS` in the results' registry."""
+    name = str(model)
+    if name.startswith(REGISTERED):
+        from ..records.location import tracking_uri
+        from ..records.registry import bundle_of
+
+        return bundle_of(name, tracking_uri(Path(results)))
+    if name.startswith("s3://"):
+        from ..s3 import download_folder
+
+        folder = cache_folder("models") / digest(name.rstrip("/"))
+        with FileLock(f"{folder}.lock"):
+            download_folder(name, folder)
+        return folder
+    return Path(name).expanduser()
+
+
+def load_model(
+    bundle: str | Path, *, trust_code: bool = False, threads: int | None = None, results: str | Path = "results"
+) -> Model:
+    """Opens a MODEL. One that names the user's own `module:Name` code needs `trust_code`."""
+    return Model(locate_model(bundle, results), trust_code=trust_code, threads=threads)
 
 
 def predict(
