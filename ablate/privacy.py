@@ -1,6 +1,8 @@
-"""Switches that keep Ray, MLflow, ONNX Runtime and the Hugging Face client from reporting to their makers."""
+"""What must not leave: telemetry from the libraries that we use, and credentials in what we print or store."""
 
 import os
+import re
+import traceback
 
 NO_TELEMETRY = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -11,8 +13,27 @@ NO_TELEMETRY = {
     "ORT_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
+_SECRET_VARIABLE = re.compile(r"(?i)(TOKEN|PASSWORD|SECRET|_KEY|ACCESS_KEY_ID)$")
+MIN_SECRET = 8  # characters; anything shorter would also match ordinary words
 
 
 def silence_telemetry() -> None:
     """Call before importing any of those libraries: they read these once, at import."""
     os.environ.update(NO_TELEMETRY)
+
+
+def without_credentials(text: str) -> str:
+    """Drops the user and password from addresses, and hides the values of this process's secret variables."""
+    text = re.sub(r"(?i)(?<=://)[^/\s]*@|(?<=[?&]password=)[^&\s]*", "", text)
+    for name in filter(_SECRET_VARIABLE.search, os.environ):
+        if len(secret := os.environ[name]) >= MIN_SECRET:
+            text = text.replace(secret, f"<{name}>")
+    return text
+
+
+def describe(error: BaseException) -> str:
+    return without_credentials(f"{type(error).__name__}: {error}").strip()[:500]
+
+
+def trace_of(error: BaseException) -> str:
+    return without_credentials("".join(traceback.format_exception(error)))

@@ -32,6 +32,7 @@ class Abilities:
     onnx: bool = False  # implements `Trainer.export`
     workers: bool = False  # trains on several processes
     tiles: bool = False  # honours `input.tiles`
+    warm_start: bool = False  # starts from `Job.initial`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +48,7 @@ class Rank:
     index: int = 0
     count: int = 1
     rendezvous: str = ""  # a torch.distributed init method
+    listener: int | None = None  # for rank 0 of a tcp:// rendezvous: a socket bound to just that address
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +58,7 @@ class Job(Generic[R]):
     seed: int = 0
     device: Device = Device()
     rank: Rank = Rank()
+    initial: Weights | None = None  # what an earlier training with the same `model` settings returned
 
 
 @dataclass(frozen=True)

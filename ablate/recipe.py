@@ -66,6 +66,8 @@ class Train(Section):
     """Processes that share one training, each with its own GPU or cores. The batch is divided among them."""
     precision: Precision | None = None
     """Mixed precision where the hardware has it natively, otherwise fp32."""
+    start_from: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{24}/[0-9a-f]{24}$")] | None = None
+    """A finished training in this results folder, by its key in a summary. Gives the first weights, and `model`."""
 
 
 class Predict(Section):

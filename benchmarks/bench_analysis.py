@@ -17,7 +17,8 @@ from ablate.analysis.outcomes import read_outcomes
 from ablate.analysis.summary import summarise
 from ablate.api.planning import plan_of, prepared
 from ablate.boxes.detections import Detections, DetectionSet
-from ablate.engine.stages import Workspace, score_safely
+from ablate.engine.scoring import score_safely
+from ablate.engine.workspace import Workspace
 from ablate.report.page import write_report
 from ablate.store.trainings import Ending
 

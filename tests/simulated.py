@@ -55,12 +55,13 @@ class Recipe(shared.Recipe):
 
 class Simulated(Trainer):
     recipe = Recipe
-    abilities = Abilities(resume=True, candidates=True)
+    abilities = Abilities(resume=True, candidates=True, warm_start=True)
 
     def train(self, job, handle):
         model, train = job.recipe.model, job.recipe.train
         planned = model.quality + model.backbone + model.neck + model.head + model.anchors
         planned -= 0.1 * math.log10(train.lr / BEST_LR) ** 2
+        planned += 0.1 * job.initial["state"][0] if job.initial else 0
         luck = np.random.default_rng([job.seed, round(abs(planned) * 1e6)])
         final = 0.0 if job.seed in train.collapses else np.clip(planned + train.seed_noise * luck.normal(), 0, 1)
         stream = luck.integers(1 << 30)
@@ -151,9 +152,10 @@ def run_in_process(study, results, trainings=None):
     """(plan, outcomes, summary) with no Ray and no MLflow. Only the first `trainings` are run, if that is given."""
     from ablate.analysis.outcomes import read_outcomes
     from ablate.analysis.summary import summarise
-    from ablate.engine.stages import Workspace, complete
+    from ablate.engine.stages import complete
     from ablate.engine.timing import measure_latencies, untimed
-    from ablate.store.files import Store
+    from ablate.engine.workspace import Workspace
+    from ablate.store.store import Store
     from ablate.study.plan import make_plan
     from ablate.study.splits import load_splits
     from ablate.study.study import load_study

@@ -1,7 +1,9 @@
 """The process that trains: its device, threads, seeds and process group."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from urllib.parse import urlsplit
 
 import cv2
 import numpy as np
@@ -63,7 +65,15 @@ def _process_group(rank: Rank, device: torch.device) -> Iterator[None]:
         yield
         return
     backend = "nccl" if device.type == "cuda" else "gloo"
-    distributed.init_process_group(backend, rank.rendezvous, rank=rank.index, world_size=rank.count)
+    address = urlsplit(rank.rendezvous)
+    if address.scheme == "tcp" and address.hostname and address.port:  # left to itself, it listens on every interface
+        listener = None if rank.listener is None else os.dup(rank.listener)  # the store closes its own
+        store = distributed.TCPStore(
+            address.hostname, address.port, rank.count, rank.index == 0, master_listen_fd=listener
+        )
+        distributed.init_process_group(backend, store=store, rank=rank.index, world_size=rank.count)
+    else:
+        distributed.init_process_group(backend, rank.rendezvous, rank=rank.index, world_size=rank.count)
     try:
         yield
     finally:

@@ -8,8 +8,8 @@ from typing import Any
 
 from ..metrics.catalog import metric_named
 from ..store.code import code_key
-from ..store.files import Store
 from ..store.keys import digest, digest_arrays
+from ..store.store import Store
 from ..study.factors import Factor
 from ..study.plan import Plan
 from ..study.trials import describe_levels

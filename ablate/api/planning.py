@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from ..engine.cluster import Cluster
 from ..errors import InputError
-from ..store.files import Store
+from ..s3 import is_s3
+from ..store.store import Store
 from ..study.estimate import estimate
 from ..study.plan import Plan, design_of, last_precision, make_plan, training_label
 from ..study.splits import load_splits, problem_notes
@@ -31,7 +32,7 @@ def plan(
     keep_trainings: bool = False,
 ) -> dict[str, Any]:
     """Validates the whole study, and says which trainings it would run and reuse. It writes no results."""
-    with prepared(study, data, set, Path(results), address, keep_trainings) as (maker, cluster):
+    with prepared(study, data, set, results, address, keep_trainings) as (maker, cluster):
         made, search = plan_of(maker)
         reasons, trainings = reasons_to_run(made, search), made.trainings
         variants = {training.variant.training: training.variant for training in trainings}
@@ -68,7 +69,7 @@ def prepared(
     study: str | Path,
     data: str | Path | None,
     overrides: Mapping[str, Any] | None,
-    results: Path,
+    results: str | Path,
     address: str | None,
     keep_trainings: bool,
     *,
@@ -99,9 +100,14 @@ def reasons_to_run(plan: Plan, search: "Search | None") -> dict[Training, str]:
     return {training: reason for training, reason in plan.reasons().items() if training not in stopped}
 
 
-def open_store(results: Path) -> Store:
+def open_store(results: str | Path) -> Store:
+    if is_s3(results):
+        store = Store(results).within("store")
+        store.medium.listing("studies")  # with no waiting, so that a wrong address or key is told at once
+        return store
+    results = Path(results)
     if results.parts[:1] and results.parts[0].endswith(":") and not results.drive:
-        raise InputError(f"--results {results}: results go in a folder. For a cluster, give one that all nodes mount.")
+        raise InputError(f"--results {results.parts[0]}//: results go in a folder, or in s3://BUCKET/FOLDER.")
     if results.exists() and not results.is_dir():
         raise InputError(f"--results {results}: that is a file. Give a folder.")
     return Store(results.expanduser().resolve() / "store")

@@ -10,9 +10,11 @@ from ..analysis.outcomes import Outcome, read_outcomes
 from ..analysis.summary import summarise
 from ..engine.baselines import baseline_detections
 from ..engine.runner import Runner
-from ..engine.stages import Workspace, score_safely
+from ..engine.scoring import score_safely
+from ..engine.workspace import Workspace
 from ..errors import InputError
-from ..records.location import tracking_uri, without_credentials
+from ..privacy import without_credentials
+from ..records.location import tracking_uri
 from ..records.recorder import Recorder
 from ..store.code import code_key
 from ..store.files import write_json
@@ -49,7 +51,7 @@ def run(
         plan, search = plan_of(maker)
         file, reasons = plan.study.file, reasons_to_run(plan, search)
         reused = [training for training in plan.trainings if training not in reasons]
-        uri = tracking_uri(plan.store.root.parent, file.mlflow.uri, plan.study.folder)
+        uri = tracking_uri(plan.store.local_results, file.mlflow.uri, plan.study.folder)
         _announce(plan, search, reasons, observer)
         baselines = baseline_detections(plan)
         plan.record(maker.precision)

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..engine.exporting import Shipment, export_bundle
 from ..engine.runner import Runner
-from ..engine.stages import describe
+from ..privacy import describe
 from ..study.plan import Plan
 
 

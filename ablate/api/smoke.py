@@ -13,8 +13,9 @@ from ..analysis.summary import describe_outcome
 from ..data.dataset import Dataset
 from ..engine.exporting import Shipment, export_bundle
 from ..engine.runner import Runner
-from ..engine.stages import Workspace, describe
-from ..store.files import Store
+from ..engine.workspace import Workspace
+from ..privacy import describe
+from ..store.store import Store
 from ..study.plan import by_training
 from ..study.splits import Splits
 from ..study.trials import TrialMaker, Variant
@@ -42,8 +43,8 @@ def smoke(
         arms = search.examples if search else [trial for trial in plan.trials if trial.seed == plan.trials[0].seed]
         trained = {key: _densest(split, TRAIN_IMAGES) for key, split in plan.splits.trained.items()}
         splits = Splits(plan.splits.whole, {"val": _densest(plan.splits.val, VAL_IMAGES)}, {}, trained)
-        plan.store.root.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".smoke-", dir=plan.store.root.parent) as folder:
+        plan.store.local_results.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".smoke-", dir=plan.store.local_results) as folder:
             store = Store(Path(folder))
             small = TrialMaker(plan.study, splits, store, maker.precision, any_code=False)
             trials = [

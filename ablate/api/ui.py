@@ -4,7 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..errors import InputError
-from ..records.location import sqlite_path, tracking_uri, without_credentials
+from ..privacy import without_credentials
+from ..records.location import sqlite_path, tracking_uri
 from ..records.server import landing_page, serve
 
 

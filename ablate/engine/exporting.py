@@ -1,6 +1,5 @@
 """The export stage. It writes a bundle, checks it from image file to boxes, and only then puts it in place."""
 
-import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,11 +15,10 @@ from ..errors import ExportError, InputError
 from ..metrics.matches import match
 from ..protocol import Device
 from ..store.code import code_key
-from ..store.files import atomic
 from ..store.keys import digest
 from ..study.trainers import load_trainer
 from ..study.trials import Training, Trial
-from .stages import Workspace
+from .workspace import Workspace
 
 CHECKED_IMAGES = 200
 AP_TOLERANCE = 0.002
@@ -57,8 +55,8 @@ def export_bundle(work: Workspace, device: Device, shipment: Shipment) -> None:
         files: dict[Training, str] = {}
         for training in dict.fromkeys(trial.training for trial in shipment.trials):
             stored = _model_file(work, training)
-            files[training] = f"network-{len(files) + 1}{stored.suffix}"
-            shutil.copyfile(stored, draft / files[training])
+            files[training] = f"network-{len(files) + 1}{Path(stored).suffix}"
+            (draft / files[training]).write_bytes(work.store.read(stored))
         members = tuple(
             Member.of(files[trial.training], weight, trial.training.variant.trainer, trial.recipe)
             for trial, weight in zip(shipment.trials, shipment.weights, strict=True)
@@ -73,15 +71,17 @@ def export_bundle(work: Workspace, device: Device, shipment: Shipment) -> None:
         draft.rename(folder)
 
 
-def _model_file(work: Workspace, training: Training) -> Path:
+def _model_file(work: Workspace, training: Training) -> str:
     trainer = load_trainer(training.variant.trainer)
     if not trainer.abilities.onnx:
-        return training.folder.path / "weights.safetensors"
-    path = work.store.root / f"exports/{digest(training.key, code_key(type(trainer).__module__))}.onnx"
-    if not path.exists():
-        with atomic(path) as partial:
-            trainer.export(training.variant.recipe, work.splits.whole.classes, training.folder.weights(), partial)
-    return path
+        return training.folder.weights_name
+    name = f"exports/{digest(training.key, code_key(type(trainer).__module__))}.onnx"
+    if not work.store.has(name):
+        with tempfile.TemporaryDirectory() as scratch:
+            path = Path(scratch, "network.onnx")
+            trainer.export(training.variant.recipe, work.splits.whole.classes, training.folder.weights(), path)
+            work.store.write(name, path.read_bytes())
+    return name
 
 
 def _check(work: Workspace, model: Model, shipment: Shipment) -> dict[str, float]:

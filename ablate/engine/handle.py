@@ -8,7 +8,6 @@ from dataclasses import replace
 from ..errors import InputError
 from ..inference.detector import Detector
 from ..protocol import Checkpoint, DivergedError, Handle, Weights
-from ..store.files import read_tensors, write_tensors
 from ..store.keys import digest
 from ..store.trainings import Progress, TrainingFolder
 
@@ -34,8 +33,8 @@ class ReadingHandle(Handle):
                 except OSError as error:
                     cause = f'Cannot fetch the initial weights "{name}". Check the connection. {error}'
                     raise InputError(cause) from error
-                write_tensors(store.root / stored, weights, {"name": name})
-        return read_tensors(store.root / stored)[0]
+                store.put_tensors(stored, weights, {"name": name})
+        return store.get_tensors(stored)[0]
 
 
 class StoreHandle(ReadingHandle):

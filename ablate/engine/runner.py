@@ -5,13 +5,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ..privacy import describe
 from ..study.plan import by_training
 from ..study.trials import Trial
 from .cluster import Cluster
 from .feed import Feed, FixedFeed, Tasks, Watcher
 from .placement import Placement, place
-from .stages import Workspace, describe, needs_worker, score_safely
+from .scoring import score_safely
+from .stages import needs_worker
 from .timing import measure_latencies, untimed
+from .workspace import Workspace
 
 if TYPE_CHECKING:
     from .worker import Parcel

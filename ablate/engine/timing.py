@@ -17,7 +17,7 @@ from ..inference.suppress import suppress
 from ..protocol import Device
 from ..recipe import Recipe
 from ..study.trials import Trial
-from .stages import Workspace
+from .workspace import Workspace
 
 A = TypeVar("A")
 B = TypeVar("B")

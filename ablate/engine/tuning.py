@@ -9,13 +9,14 @@ from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from ..privacy import describe
 from ..store.trainings import Ending
 from ..study.trials import Training, Trial
 from .cluster import environment
 from .feed import Feed, Watcher
 from .placement import Placement
-from .stages import Workspace, describe
 from .worker import Parcel, trainable
+from .workspace import Workspace
 
 RETRIES = 2  # for a worker that dies; an error in the training itself is stored, and not retried
 TICK_SECONDS = 0.5

@@ -17,7 +17,8 @@ from ..protocol import Device, Rank
 from ..study.trainers import search_folder
 from ..study.trials import Training
 from .placement import Placement
-from .stages import Workspace, assist, complete
+from .stages import assist, complete
+from .workspace import Workspace
 
 T = TypeVar("T")
 
@@ -54,9 +55,9 @@ def worker_device(threads: int) -> Device:
 
 
 def trainable(config: dict[str, Any], work: Parcel[Workspace], placement: Placement) -> None:
-    workspace, task = work.open_once(), bytes(config["task"])
-    training, trials = pickle.loads(task)
-    ranks = partial(_ranks, work, task, training, placement)
+    workspace = work.open_once()
+    training, trials = pickle.loads(config["task"])
+    ranks = partial(_ranks, work, placement)
     complete(workspace, training, trials, worker_device(placement.threads), ranks, tune.report)
 
 
@@ -71,24 +72,24 @@ class _Assistant:
         work.open_once()
 
     def train(self, work: Parcel[Workspace], task: bytes, threads: int, rank: Rank) -> None:
-        assist(work.open_once(), pickle.loads(task)[0], worker_device(threads), rank)
+        assist(work.open_once(), pickle.loads(task), worker_device(threads), rank)
 
 
 @contextmanager
-def _ranks(work: Parcel[Workspace], task: bytes, training: Training, placement: Placement) -> Iterator[Rank]:
+def _ranks(work: Parcel[Workspace], placement: Placement, training: Training) -> Iterator[Rank]:
     """Sets the other ranks going, and yields this one's place."""
     count = training.variant.recipe.train.workers
     if count == 1:
         yield Rank()
         return
-    rendezvous = training.folder.path / f".partial-{uuid.uuid4().hex}"
+    rendezvous = Path(training.folder.store.address, training.folder.name) / f".partial-{uuid.uuid4().hex}"
     ranks = [Rank(index=index, count=count, rendezvous=f"file://{rendezvous}") for index in range(count)]
     actor = ray.remote(_Assistant).options(num_cpus=placement.cpus, num_gpus=placement.gpus)
     try:
         _assistants.extend(actor.remote() for _ in range(count - 1 - len(_assistants)))
         ray.get([assistant.prepare.remote(work) for assistant in _assistants])  # or rank 0 might wait for ever
         running = [
-            assistant.train.remote(work, task, placement.threads, rank)
+            assistant.train.remote(work, cloudpickle.dumps(training), placement.threads, rank)
             for assistant, rank in zip(_assistants, ranks[1:], strict=True)
         ]
         yield ranks[0]

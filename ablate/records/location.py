@@ -1,7 +1,6 @@
 """Where a study's MLflow runs go."""
 
 import os
-import re
 from pathlib import Path
 
 SQLITE = "sqlite:///"
@@ -17,7 +16,3 @@ def tracking_uri(results: Path, configured: str | None = None, folder: Path | No
 
 def sqlite_path(uri: str) -> Path | None:
     return Path(uri.removeprefix(SQLITE)) if uri.startswith(SQLITE) else None
-
-
-def without_credentials(text: str) -> str:
-    return re.sub(r"(?i)(?<=://)[^/\s]*@|(?<=[?&]password=)[^&\s]*", "", text)

@@ -8,11 +8,11 @@ from types import TracebackType
 from typing import Any, Self
 
 from ..analysis.outcomes import Outcome, read_outcome
+from ..privacy import without_credentials
 from ..store.keys import digest_data
 from ..study.plan import Plan
 from ..study.trials import Trial
 from .entries import Entry, study_entry, trial_entry, trial_identity
-from .location import without_credentials
 from .runs import StudyRuns, import_mlflow
 from .views import saved_view
 

@@ -14,8 +14,7 @@ from tempfile import TemporaryFile
 import psutil
 
 from ..errors import InputError
-from ..privacy import NO_TELEMETRY
-from .location import without_credentials
+from ..privacy import NO_TELEMETRY, without_credentials
 from .views import latest_view
 
 HOST = "127.0.0.1"

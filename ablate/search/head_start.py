@@ -7,7 +7,8 @@ from typing import Any
 
 from ..errors import InputError
 from ..metrics.catalog import metric_named
-from ..store.files import Store, read_json
+from ..store.store import Store
+from ..store.trainings import TrainingFolder, key_of
 from ..study.factors import Factor
 from ..study.study import Study
 from .space import Point, build_point, contains, every_point, value_at
@@ -17,10 +18,10 @@ GUESSES = 16  # per stored training, where its resolved settings do not show a f
 
 def apply_findings(study: Study, store: Store, name: str) -> tuple[tuple[Factor, ...], Point]:
     """The factors without the levels that study `name` found worse; and the point made of its best levels."""
-    path = store.root.parent / name / "summary.json"
-    if not path.is_file():
-        raise study.document.error(("search", "start_from"), f"{path} does not exist. Run the study {name} first.")
-    summary = read_json(path)
+    summary = store.results.get(saved := f"{name}/summary.json")
+    if summary is None:
+        cause = f"{store.results.address}/{saved} does not exist. Run the study {name} first."
+        raise study.document.error(("search", "start_from"), cause)
     sign = 1 if metric_named(summary["metric"]).higher_is_better else -1
     factors: dict[str, Factor] = {}
     favourites = {}
@@ -54,9 +55,9 @@ def apply_findings(study: Study, store: Store, name: str) -> tuple[tuple[Factor,
 
 def stored_points(factors: Sequence[Factor], store: Store, seed: int) -> Iterator[Point]:
     """Points that finished trainings may lie at. Only the training's key can confirm one."""
-    for ending in sorted(store.root.glob("trainings/*/*/ending.json")):
-        manifest = read_json(ending.with_name("manifest.json"))
-        if manifest["seed"] != seed:
+    for ending in (name for name in store.names("trainings") if name.endswith("/ending.json")):
+        manifest = TrainingFolder(store, key_of(ending)).manifest()
+        if manifest is None or manifest["seed"] != seed:
             continue
         settings = manifest["settings"]
         narrowed = [_narrowed(factor, settings) for factor in factors]

@@ -1,30 +1,36 @@
-"""Atomic, versioned files under one folder. Nothing read from them is ever run."""
+"""The formats of stored files. Each carries a version, and nothing read from one is ever run."""
 
+import io
 import json
 import os
 import uuid
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors
 import safetensors.numpy
-from filelock import FileLock
 
 from ..boxes.detections import Array
 from ..errors import InputError
 
 FORMAT = 1
+PARTIAL = ".partial-"
+Tensors = tuple[dict[str, Array], dict[str, Any]]  # arrays, and JSON values that go with them
+
+
+class DamagedError(InputError):
+    """A stored file that is cut short or garbled."""
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yields a path to write to. Readers see the old file or the whole new one, whenever the writer dies."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
+    partial = path.with_name(f"{PARTIAL}{uuid.uuid4().hex[:8]}-{path.name}")
     try:
         yield partial
         with partial.open("rb+") as written:
@@ -34,69 +40,71 @@ def atomic(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_json(path: Path, document: Mapping[str, Any]) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
     with atomic(path) as partial:
-        partial.write_text(json.dumps({"format": FORMAT, **document}, indent=1, allow_nan=False), "utf-8")
+        partial.write_bytes(content)
+
+
+def write_json(path: Path, document: Mapping[str, Any]) -> None:
+    write_bytes(path, encode_json(document))
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    try:
-        document = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path}: damaged ({error}). Delete it, and the next run makes it again.") from error
-    _check_format(path, document.pop("format", None) if isinstance(document, dict) else None)
+    return decode_json(path.read_bytes(), path)
+
+
+def read_tensors(path: Path) -> Tensors:
+    return decode_tensors(path.read_bytes(), path)
+
+
+def encode_json(document: Mapping[str, Any]) -> bytes:
+    return json.dumps({"format": FORMAT, **document}, indent=1, allow_nan=False).encode()
+
+
+def decode_json(content: bytes, place: object) -> dict[str, Any]:
+    with _decoding(place):
+        document = json.loads(content)
+    _check_format(place, document.pop("format", None) if isinstance(document, dict) else None)
     return document
 
 
-def write_tensors(path: Path, arrays: Mapping[str, Array], state: Mapping[str, Any] | None = None) -> None:
+def encode_arrays(arrays: Mapping[str, Array]) -> bytes:
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, format=FORMAT, **arrays)
+    return buffer.getvalue()
+
+
+def decode_arrays(content: bytes, place: object) -> dict[str, Array]:
+    with _decoding(place), np.load(io.BytesIO(content), allow_pickle=False) as archive:
+        arrays = dict(archive)
+    _check_format(place, int(arrays.pop("format")))
+    return arrays
+
+
+def encode_tensors(arrays: Mapping[str, Array], state: Mapping[str, Any] | None = None) -> bytes:
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    with atomic(path) as partial:
-        header = {"ablate": json.dumps({"format": FORMAT, **(state or {})})}
-        partial.write_bytes(safetensors.numpy.save(contiguous, header))
+    return safetensors.numpy.save(contiguous, {"ablate": json.dumps({"format": FORMAT, **(state or {})})})
 
 
-def read_tensors(path: Path) -> tuple[dict[str, Array], dict[str, Any]]:
-    with safetensors.safe_open(path, "numpy") as file:
-        state = json.loads(file.metadata()["ablate"])
-        _check_format(path, state.pop("format"))
-        return {name: file.get_tensor(name) for name in file.keys()}, state  # noqa: SIM118 (not a dict)
+def decode_tensors(content: bytes, place: object) -> Tensors:
+    with _decoding(place):
+        arrays = safetensors.numpy.load(content)
+        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])  # `load` drops the metadata
+        state = json.loads(header["__metadata__"]["ablate"])
+    _check_format(place, state.pop("format"))
+    return arrays, state
 
 
-def _check_format(path: Path, version: object) -> None:
+@contextmanager
+def _decoding(place: object) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, KeyError, EOFError, zipfile.BadZipFile, safetensors.SafetensorError) as error:
+        raise DamagedError(f"{place}: damaged ({error}). Delete it, and the next run makes it again.") from error
+
+
+def _check_format(place: object, version: object) -> None:
     if version != FORMAT:
-        raise InputError(f"{path}: written in format {version}, but this ablate reads format {FORMAT}. Upgrade ablate.")
-
-
-@dataclass(frozen=True)
-class Store:
-    """Stage outputs by name. A name is a relative path, so the folder can be moved."""
-
-    root: Path
-
-    def has(self, name: str) -> bool:
-        return (self.root / name).exists()
-
-    def get(self, name: str) -> dict[str, Any] | None:
-        try:
-            return read_json(self.root / name)
-        except FileNotFoundError:
-            return None
-
-    def put(self, name: str, document: Mapping[str, Any]) -> None:
-        write_json(self.root / name, document)
-
-    def get_arrays(self, name: str) -> dict[str, Array]:
-        with np.load(self.root / name, allow_pickle=False) as archive:
-            arrays = dict(archive)
-        _check_format(self.root / name, int(arrays.pop("format")))
-        return arrays
-
-    def put_arrays(self, name: str, arrays: Mapping[str, Array]) -> None:
-        with atomic(self.root / name) as partial:
-            np.savez(partial, allow_pickle=False, format=FORMAT, **arrays)
-
-    def lock(self, name: str) -> FileLock:
-        """Held by one process at a time, and freed by the system when that process dies."""
-        path = self.root / f"{name}.lock"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return FileLock(path)
+        raise InputError(
+            f"{place}: written in format {version}, but this ablate reads format {FORMAT}. Upgrade ablate."
+        )

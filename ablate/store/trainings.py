@@ -1,15 +1,17 @@
 """A training's folder in the store: `trainings/<settings, seed and data>/<code>/`."""
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any, Literal
 
-from safetensors import SafetensorError
-
 from ..protocol import Checkpoint, Weights
-from .files import Store, read_tensors, write_tensors
+from .files import PARTIAL, DamagedError
+from .store import Store
 
 Curve = list[dict[str, float]]  # one row of metrics per step, with its `step`
+
+CHECKPOINT = "checkpoint"
+KEPT_CHECKPOINTS = 2  # the older one serves if the newer is damaged
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class Ending:
     seconds: float = 0.0
     cause: str = ""
     trace: str = ""
+    out_of_memory: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,8 +40,11 @@ class TrainingFolder:
         return f"trainings/{self.key}"
 
     @property
-    def path(self) -> Path:
-        return self.store.root / self.name
+    def weights_name(self) -> str:
+        return f"{self.name}/weights.safetensors"
+
+    def manifest(self) -> dict[str, Any] | None:
+        return self.store.get(f"{self.name}/manifest.json")
 
     def ending(self) -> Ending | None:
         """Final: the same training would end the same way again."""
@@ -50,33 +56,39 @@ class TrainingFolder:
 
     def end(self, ending: Ending, weights: Weights | None = None) -> None:
         if weights is not None:
-            write_tensors(self.path / "weights.safetensors", weights)
+            self.store.put_tensors(self.weights_name, weights)
         if ending.status == "failed":
             self.store.put(f"{self.name}/failure.json", asdict(ending))
             return
         self.store.put(f"{self.name}/ending.json", asdict(ending))
-        (self.path / "checkpoint.safetensors").unlink(missing_ok=True)
+        self.drop_checkpoints()
 
     def begin(self, manifest: dict[str, Any]) -> None:
         """Call with the folder's lock held."""
+        for name in self.store.listing(self.name):
+            if name.rpartition("/")[2].startswith((PARTIAL, "failure")):
+                self.store.remove(name)
         self.store.put(f"{self.name}/manifest.json", manifest)
-        for leftover in [self.path / "failure.json", *self.path.glob(".partial-*")]:
-            leftover.unlink(missing_ok=True)
 
     def weights(self) -> Weights:
-        return read_tensors(self.path / "weights.safetensors")[0]
+        return self.store.get_tensors(self.weights_name)[0]
 
     def checkpoint(self) -> tuple[Checkpoint, Progress] | None:
-        """None also for a damaged one: starting again gives the same training."""
-        try:
-            arrays, saved = read_tensors(self.path / "checkpoint.safetensors")
-        except (FileNotFoundError, SafetensorError):
-            return None
-        return Checkpoint(saved["step"], arrays, saved["state"]), Progress(**saved["progress"])
+        """The newest that is whole."""
+        for name in self._checkpoints():
+            with suppress(FileNotFoundError, DamagedError):
+                arrays, saved = self.store.get_tensors(name)
+                return Checkpoint(saved["step"], arrays, saved["state"]), Progress(**saved["progress"])
+        return None
 
     def save_checkpoint(self, checkpoint: Checkpoint, progress: Progress) -> None:
         saved = {"step": checkpoint.step, "state": checkpoint.state, "progress": asdict(progress)}
-        write_tensors(self.path / "checkpoint.safetensors", checkpoint.arrays, saved)
+        self.store.put_tensors(f"{self.name}/{CHECKPOINT}{checkpoint.step}.safetensors", checkpoint.arrays, saved)
+        self.drop_checkpoints(keep=KEPT_CHECKPOINTS)
+
+    def drop_checkpoints(self, keep: int = 0) -> None:
+        for name in self._checkpoints()[keep:]:
+            self.store.remove(name)
 
     def progress(self) -> Progress:
         return Progress(**self.store.get(f"{self.name}/progress.json") or {})
@@ -88,14 +100,29 @@ class TrainingFolder:
         """The training that serves for this one: itself, or one made by other code that the user chose to keep."""
         if alias := self.store.get(f"{self.name}/alias.json"):
             return TrainingFolder(self.store, alias["key"])
-        if any_code and self.ending() is None and (endings := list(self.path.parent.glob("*/ending.json"))):
-            newest = max(endings, key=lambda path: path.stat().st_mtime).parent
-            return TrainingFolder(self.store, f"{newest.parent.name}/{newest.name}")
+        if any_code and self.ending() is None:
+            siblings = self.store.listing(self.name.rpartition("/")[0])
+            if endings := [name for name in siblings if name.endswith("/ending.json")]:
+                return TrainingFolder(self.store, key_of(max(endings, key=lambda name: siblings[name].changed_at)))
         return self
 
     def keep(self, other: str) -> None:
         self.store.put(f"{self.name}/alias.json", {"key": other})
 
+    def _checkpoints(self) -> list[str]:
+        """Newest first."""
+        names = [name for name in self.store.names(self.name) if is_checkpoint(name)]
+        return sorted(names, key=lambda name: (len(name), name), reverse=True)
+
     def _read_ending(self, file: str) -> Ending | None:
         document = self.store.get(f"{self.name}/{file}")
         return Ending(**document) if document else None
+
+
+def key_of(name: str) -> str:
+    """The key of the training whose folder holds this file."""
+    return "/".join(name.split("/")[1:3])
+
+
+def is_checkpoint(name: str) -> bool:
+    return name.rpartition("/")[2].startswith(CHECKPOINT)

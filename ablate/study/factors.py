@@ -36,7 +36,7 @@ class Factor:
 
     @property
     def changes_training(self) -> bool:
-        return any(key.partition(".")[0] in (*TRAINING_SECTIONS, "data", "trainer") for key in self.keys)
+        return any(key.partition(".")[0] in (*TRAINING_SECTIONS, "data", "pretrain", "trainer") for key in self.keys)
 
 
 def level_text(name: Any) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..recipe import Precision
-from ..store.files import Store
+from ..store.store import Store
 from ..store.trainings import TrainingFolder
 from .designs import DESIGNS, Arm, Design, Factorial, Term, with_level
 from .factors import Factor, level_text
@@ -36,7 +36,7 @@ class Plan:
     @property
     def folder(self) -> Path:
         """Of the study's summary, report and bundle."""
-        return self.store.root.parent / self.study.name
+        return self.store.local_results / self.study.name
 
     def record(self, precision: Precision | None = None) -> None:
         """Keeps what later plans need: the splits, kept trainings, and what each training was made from."""
@@ -159,7 +159,7 @@ def _reason(training: Training, last_key: str | None) -> str:
     earlier = folder.stand_in(any_code=True)
     if earlier == folder and last_key:
         earlier = TrainingFolder(folder.store, last_key)
-    old, new = folder.store.get(f"{earlier.name}/manifest.json"), training.manifest
+    old, new = earlier.manifest(), training.manifest
     if earlier == folder or old is None:
         return "new"
     changes = [f"{key}: {before} -> {after}" for key, before, after in _changed(old["settings"], new["settings"])]

@@ -10,8 +10,9 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 from ..data.dataset import BoxKind
 from ..data.sources import Source
 from ..errors import InputError, suggest
-from ..recipe import Count, Fraction, Positive, Section
+from ..recipe import Count, Positive, Section
 from .document import Location
+from .shipping_settings import Ensemble, Export
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -65,19 +66,10 @@ class Resources(Section):
     max_concurrent: Count | None = None
 
 
-class Ensemble(Section):
-    max_members: Annotated[int, Field(ge=1, le=32)] = 4
-    iou: Fraction | None = None
-    weights: tuple[Positive, ...] | None = None
-
-
-class Export(Section):
-    pass
-
-
 class Tracking(Section):
     uri: str | None = None
     experiment: Annotated[str | None, BeforeValidator(_as_text)] = None
+    model: Annotated[str | None, BeforeValidator(_as_text), Field(pattern=r"^[^/:]+$")] = None
 
 
 class Span(Section):
@@ -125,6 +117,10 @@ class SearchSettings(Section):
 
 class DataLevel(Section):
     data: Sources
+
+
+class Pretraining(DataLevel):
+    epochs: Count | None = None
 
 
 class StudyFile(Section):

@@ -12,8 +12,8 @@ from ..data.load import load_dataset
 from ..data.sources import Source
 from ..errors import InputError, suggest
 from ..metrics.catalog import metric_named
-from ..store.files import Store
 from ..store.keys import digest_data
+from ..store.store import Store
 from .study import Study
 
 _RECORD = "splits.json"

@@ -12,9 +12,10 @@ from typing import Any
 from ..data.sources import Source
 from ..errors import InputError, suggest
 from ..metrics.catalog import metric_named
+from ..s3 import is_s3
 from .document import MAX_BYTES, Document, parse_document
 from .factors import Factor, read_factors
-from .schema import DataLevel, StudyFile, validate
+from .schema import DataLevel, Pretraining, StudyFile, validate
 from .settings import SECTIONS, Setting, Settings, read_settings
 
 _FOLDER_NAME = re.compile(r"\w(?:[\w .+()-]{0,98}[\w)])?")
@@ -74,9 +75,13 @@ def load_study(study: str | Path, data: str | Path | None = None, overrides: Map
         raise document.error(("search",), "`search` has no effect without `design: search`.")
     factors = read_factors(file.factors, document, searched=file.design == "search")
     for factor in factors:
-        _anchor_levels(factor, origin("factors", factor.name))
+        for level in factor.levels:
+            _anchor_settings(level.settings, origin("factors", factor.name))
+    base = read_settings(file.base, document, ("base",))
+    _anchor_settings(base, folder)
+    _anchor_settings(recipe_overrides, Path.cwd())
     _refuse_overridden(recipe_overrides, factors)
-    return Study(file, document, folder, read_settings(file.base, document, ("base",)) | recipe_overrides, factors)
+    return Study(file, document, folder, base | recipe_overrides, factors)
 
 
 def parse_overrides(assignments: list[str]) -> dict[str, Any]:
@@ -106,7 +111,7 @@ def _override(document: Document, overrides: Mapping[str, Any]) -> Settings:
         value, place = json.loads(json.dumps(given, default=str)), f"--set {key}"
         head, _, rest = key.removeprefix("base.").partition(".")
         if head in SECTIONS or head not in StudyFile.model_fields:
-            if head not in SECTIONS and not rest:
+            if head not in (*SECTIONS, "pretrain") and not rest:
                 raise InputError(f'{place}: unknown key "{key}". {suggest(key, StudyFile.model_fields)}')
             settings |= read_settings({key.removeprefix("base."): value}, Document(place), ())
             continue
@@ -130,18 +135,20 @@ def _anchor(sources: tuple[Source, ...], folder: Path) -> tuple[Source, ...]:
 
     def anchored(source: Source) -> Source:
         path = folder / Path(str(source.path).replace("\\", os.sep)).expanduser()
-        if str(source.path) == "scenes" and not path.exists():
+        if is_s3(source.path) or (str(source.path) == "scenes" and not path.exists()):
             return source
         return source.model_copy(update={"path": Path(os.path.normpath(path))})
 
     return tuple(map(anchored, sources))
 
 
-def _anchor_levels(factor: Factor, folder: Path) -> None:
-    for level in factor.levels:
-        if setting := level.settings.get("data"):
-            sources = validate(DataLevel, {"data": setting.value}, lambda _: factor.place).data
-            level.settings["data"] = Setting(_anchor(sources, folder), setting.place)
+def _anchor_settings(settings: Settings, folder: Path) -> None:
+    if data := settings.get("data"):
+        sources = validate(DataLevel, {"data": data.value}, lambda _: data.place).data
+        settings["data"] = Setting(_anchor(sources, folder), data.place)
+    if (pretrain := settings.get("pretrain")) and pretrain.value:
+        asked = validate(Pretraining, pretrain.value, lambda _: pretrain.place)
+        settings["pretrain"] = Setting(asked.but(data=_anchor(asked.data, folder)), pretrain.place)
 
 
 def _refuse_overridden(overrides: Settings, factors: tuple[Factor, ...]) -> None:

@@ -13,8 +13,8 @@ from ..plugins import is_plugin
 from ..protocol import Trainer
 from ..recipe import TRAINING_SECTIONS, Precision, Recipe
 from ..store.code import code_digests
-from ..store.files import Store
 from ..store.keys import digest, digest_data, digest_images
+from ..store.store import Store
 from ..store.trainings import TrainingFolder
 from .designs import Arm
 from .factors import level_text
@@ -22,6 +22,7 @@ from .settings import Settings, build_recipe, flatten, place_of
 from .splits import Splits
 from .study import Study
 from .trainers import load_trainer, search_folder
+from .warm_starts import inherited, pretraining_settings, stored_settings
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,13 @@ class Variant:
     trainer: str
     recipe: Recipe
     data: str
+    parent: "Variant | None" = None  # trained first, with the same seed, for its weights
 
     @cached_property
     def training(self) -> str:
         """The same for variants that can share their trainings."""
-        return digest(self.trainer, flatten(self.recipe, TRAINING_SECTIONS), self.data)
+        parent = [self.parent.training] if self.parent else []
+        return digest(self.trainer, flatten(self.recipe, TRAINING_SECTIONS), self.data, *parent)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +48,19 @@ class Training:
     seed: int
     manifest: dict[str, Any]  # all that its key holds
     own_key: str  # differs from the folder's when a training made by other code is kept
+    parent: "Training | None" = None
 
     @property
     def key(self) -> str:
         return self.folder.key
+
+    @property
+    def start(self) -> TrainingFolder | None:
+        """The training whose weights this one starts from."""
+        if self.parent:
+            return self.parent.folder
+        key = self.variant.recipe.train.start_from
+        return TrainingFolder(self.folder.store, key) if key else None
 
 
 @dataclass(frozen=True)
@@ -110,8 +122,16 @@ class TrialMaker:
         self._digests = cache(lambda *roots: code_digests(roots))  # read once: a search outlasts edits to the files
 
     def variant(self, settings: Settings) -> Variant:
-        document = self.study.document
-        settings = self.study.base | settings
+        return self._variant(self.study.base | settings)
+
+    def _variant(self, settings: Settings) -> Variant:
+        document, parent = self.study.document, None
+        if (pretrain := settings.pop("pretrain", None)) and pretrain.value:
+            parent = self._variant(settings | pretraining_settings(pretrain))
+            settings = inherited(settings, flatten(parent.recipe), pretrain.place)
+            settings.pop("train.start_from", None)  # that is where the parent starts
+        elif (start := settings.get("train.start_from")) and start.value:
+            settings = inherited(settings, stored_settings(self.store, start, self.splits.whole), start.place)
         chosen, sources = settings.pop("trainer", None), settings.pop("data", None)
         name = str(chosen.value) if chosen else self.study.file.trainer
         try:
@@ -122,7 +142,9 @@ class TrialMaker:
         try:
             data = self.splits.training_set(sources.value if sources else None, recipe.train.fraction)
             recipe = _within_abilities(name, trainer, recipe, settings)
-            return Variant(name, self._resolve(Variant(name, recipe, data), trainer), data)
+            if (parent or recipe.train.start_from) and not trainer.abilities.warm_start:
+                raise SettingError("train.start_from", f'the trainer "{name}" cannot start from earlier weights.')
+            return Variant(name, self._resolve(Variant(name, recipe, data, parent), trainer), data, parent)
         except SettingError as error:
             raise InputError(f"{place_of(error.key, settings, document.source)}: {error}") from None
         except InputError as error:
@@ -170,10 +192,12 @@ class TrialMaker:
                 "seed": seed,
                 "data": variant.data,
                 "code": code,
+                "classes": len(self.splits.whole.classes),
             }
+            parent = variant.parent and self._training(variant.parent, seed)
             key = f"{digest(variant.training, seed)}/{digest(code)}"
             folder = TrainingFolder(self.store, key).stand_in(any_code=self.any_code)
-            self._trainings[variant.training, seed] = Training(folder, variant, seed, manifest, key)
+            self._trainings[variant.training, seed] = Training(folder, variant, seed, manifest, key, parent)
         return self._trainings[variant.training, seed]
 
     def _code_key(self, *roots: str) -> str:

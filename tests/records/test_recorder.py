@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import pytest
 
+from ablate.privacy import without_credentials
 from ablate.records.entries import safe_name
-from ablate.records.location import sqlite_path, without_credentials
+from ablate.records.location import sqlite_path
 from ablate.records.recorder import Recorder
 from ablate.records.views import latest_view
 from ablate.report.page import write_report

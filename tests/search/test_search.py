@@ -5,8 +5,9 @@ from simulated import run_in_process, write_data, write_study
 
 from ablate.analysis.outcomes import read_outcomes
 from ablate.api.planning import plan_of, prepared
-from ablate.engine.stages import Workspace, complete
+from ablate.engine.stages import complete
 from ablate.engine.timing import measure_latencies, untimed
+from ablate.engine.workspace import Workspace
 from ablate.errors import InputError
 from ablate.protocol import Device
 from ablate.store.files import write_json

@@ -9,7 +9,8 @@ import ablate
 from ablate.errors import InputError
 from ablate.protocol import Checkpoint
 from ablate.store.code import code_digests
-from ablate.store.files import Store, atomic
+from ablate.store.files import atomic
+from ablate.store.store import Store
 from ablate.store.trainings import Progress, TrainingFolder
 
 TRAINER = """
@@ -87,10 +88,13 @@ def test_a_later_format_is_refused(tmp_path):
         Store(tmp_path).get("a.json")
 
 
-def test_a_truncated_checkpoint_counts_as_none(tmp_path):
+def test_a_truncated_checkpoint_gives_way_to_the_one_before(tmp_path):
     folder = TrainingFolder(Store(tmp_path), "a/b")
-    folder.save_checkpoint(Checkpoint(2, {"w": np.arange(99.0)}, {"note": 1}), Progress())
-    assert folder.checkpoint()[0].step == 2
-    file = folder.path / "checkpoint.safetensors"
-    file.write_bytes(file.read_bytes()[:-8])
+    for step in (8, 9, 10):
+        folder.save_checkpoint(Checkpoint(step, {"w": np.arange(99.0)}, {"note": 1}), Progress())
+    files = [tmp_path / folder.name / f"checkpoint{step}.safetensors" for step in (10, 9)]
+    assert set((tmp_path / folder.name).iterdir()) == set(files)
+    for file, step in zip(files, (10, 9), strict=True):
+        assert folder.checkpoint()[0].step == step
+        file.write_bytes(file.read_bytes()[:-8])
     assert folder.checkpoint() is None

@@ -17,7 +17,7 @@ from .recipe import DenseRecipe, Shapes
 
 class DenseTrainer(Trainer[DenseRecipe]):
     recipe = DenseRecipe
-    abilities = Abilities(resume=True, candidates=True, onnx=True, workers=True, tiles=True)
+    abilities = Abilities(resume=True, candidates=True, onnx=True, workers=True, tiles=True, warm_start=True)
 
     def resolve(self, recipe: DenseRecipe, data: Dataset) -> DenseRecipe:
         return defaults.resolve(recipe, data)

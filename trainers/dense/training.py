@@ -9,7 +9,7 @@ from ..devices import training_process
 from ..loop import fit
 from ..pipeline.loader import Loader
 from ..settings import labelled_images
-from ..state import weights_of
+from ..state import load_weights, weights_of
 from .network import as_detector
 from .objective import Objective
 from .recipe import DenseRecipe
@@ -19,7 +19,9 @@ def train(job: Job[DenseRecipe], handle: Handle) -> Weights:
     recipe = job.recipe
     with training_process(job) as device:
         objective = Objective(recipe, len(job.data.classes))
-        if recipe.model.pretrained:
+        if job.initial:
+            load_weights(objective.network, weights_of(objective.network) | job.initial)  # it may lack the head branch
+        elif recipe.model.pretrained:
             objective.network.backbone.load_pretrained(handle)
         network = fit(objective, loader_for(job), job, handle, device, lambda each: as_detector(each.network)).network
         if not recipe.model.export_heads:

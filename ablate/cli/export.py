@@ -1,0 +1,5 @@
+"""`ablate export`."""
+
+from collections.abc import Callable
+
+COMMANDS: list[Callable[..., None]] = []

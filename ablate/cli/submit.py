@@ -1,0 +1,5 @@
+"""`ablate submit`."""
+
+from collections.abc import Callable
+
+COMMANDS: list[Callable[..., None]] = []

@@ -1,0 +1,5 @@
+"""`ablate track` and `ablate queue`."""
+
+from collections.abc import Callable
+
+COMMANDS: list[Callable[..., None]] = []

@@ -1,0 +1,1 @@
+"""Tracking, zones and queues."""

@@ -1,0 +1,1 @@
+"""Faster R-CNN and Cascade R-CNN."""
