@@ -12,6 +12,7 @@ MIN_CORRELATION = 0.95  # of two thumbnails' detail
 BANDS, BAND_BITS = 24, 14  # a pair is compared if the signs of its coefficients agree on any band
 NEIGHBOURS = 8  # compared within one bucket; a larger set of look-alikes still links up as a chain
 FREQUENCIES = 12
+PAIRS_AT_ONCE = 1 << 24
 
 
 def near_duplicate_pairs(thumbnails: Sequence[bytes]) -> Array:
@@ -31,6 +32,18 @@ def near_duplicate_pairs(thumbnails: Sequence[bytes]) -> Array:
             pairs = np.sort(np.stack([order[starts], order[starts + step]], axis=1))
             found.append(pairs[np.einsum("ij,ij->i", *features[pairs.T]) >= MIN_CORRELATION])
     return np.unique(np.concatenate(found), axis=0)
+
+
+def likeness(thumbnails: Sequence[bytes], others: Sequence[bytes], bars: Array | float = 0.0) -> Array:
+    """[thumbnails] the most by which each one's correlation with one of `others` passes that one's bar in `bars`.
+
+    Every pair is compared, so none is missed. A video's frame has no thumbnail, and correlates with nothing.
+    """
+    ours, theirs = (_features([one or bytes(THUMBNAIL**2) for one in side]) for side in (thumbnails, others))
+    best, rows = np.empty(len(ours), np.float32), max(1, PAIRS_AT_ONCE // max(len(theirs), 1))
+    for start in range(0, len(ours), rows):
+        best[start : start + rows] = (ours[start : start + rows] @ theirs.T - np.float32(bars)).max(axis=1, initial=-1)
+    return best
 
 
 def _features(thumbnails: Sequence[bytes]) -> Array:
