@@ -77,8 +77,8 @@ class Predict(Section):
     """Predict on tiles, and combine them."""
     tile_overlap: Overlap | None = 0.2
     """The strip that neighbouring tiles share, as a share of the frame."""
-    flip: bool = False
-    """Also predict on the mirror image."""
+    flip: bool | Literal["only"] = False
+    """Also predict on the mirror image. `only` leaves out the image itself, which suits a member of an ensemble."""
     scales: Annotated[tuple[Annotated[float, Field(ge=0.25, le=4)], ...], Field(min_length=1)] = (1.0,)
     """Predict at each of these multiples of `size`."""
     min_score: Fraction = 0.02
