@@ -50,9 +50,14 @@ class _Frame:
         return resize(self.pixels()[top:bottom, left:right], view.fitted)
 
 
-def predict_images(detector: Detector, images: Iterable[Array], input: Input, predict: Predict) -> Iterator[Detections]:
-    """The candidates of each [H, W, 3] uint8 RGB image, in order. It reads only one batch ahead."""
-    return _predict(detector, map(_Frame.of_array, images), input, predict)
+def predict_images(
+    detector: Detector, images: Iterable[Array], input: Input, predict: Predict, batch_size: int | None = None
+) -> Iterator[Detections]:
+    """The candidates of each [H, W, 3] uint8 RGB image, in order. It reads only one batch ahead.
+
+    A batch holds `batch_size` images, or else as many as fit in `BATCH_PIXELS`.
+    """
+    return _predict(detector, map(_Frame.of_array, images), input, predict, batch_size)
 
 
 def predict_dataset(detector: Detector, dataset: Dataset, input: Input, predict: Predict) -> DetectionSet:
@@ -60,10 +65,12 @@ def predict_dataset(detector: Detector, dataset: Dataset, input: Input, predict:
     return DetectionSet.stack(list(_predict(detector, map(_Frame.of_file, dataset.images), input, predict)))
 
 
-def _predict(detector: Detector, frames: Iterable[_Frame], input: Input, predict: Predict) -> Iterator[Detections]:
-    for batch in _batches(frames, input, predict):
+def _predict(
+    detector: Detector, frames: Iterable[_Frame], input: Input, predict: Predict, batch_size: int | None = None
+) -> Iterator[Detections]:
+    for batch in _batches(frames, input, predict, batch_size):
         shown = [pair for passes in batch for views in passes for pair in views]
-        found = iter(_detect(detector, shown, predict))
+        found = iter(_detect(detector, shown, predict, batch_size))
         for passes in batch:
             yield Detections.concatenate(
                 [whole_frame([(view, next(found)) for view, _ in views], predict.tiles[0]) for views in passes]
@@ -73,28 +80,30 @@ def _predict(detector: Detector, frames: Iterable[_Frame], input: Input, predict
 _Shown = tuple[View, Array]  # a view, and its pixels at their fitted size
 
 
-def _batches(frames: Iterable[_Frame], input: Input, predict: Predict) -> Iterator[list[list[list[_Shown]]]]:
+def _batches(
+    frames: Iterable[_Frame], input: Input, predict: Predict, batch_size: int | None
+) -> Iterator[list[list[list[_Shown]]]]:
     """Lists of frames, each a list of passes. Pixels are copied at once, as a camera may reuse its buffer."""
     batch: list[list[list[_Shown]]] = []
     for frame in frames:
         passes = passes_over(frame.size, input.resize, predict)
         batch.append([[(view, frame.show(view).copy()) for view in views] for views in passes])
         frame_pixels = sum(view.canvas[0] * view.canvas[1] for view in chain(*passes))
-        if (len(batch) + 1) * frame_pixels > BATCH_PIXELS:
+        if len(batch) >= (batch_size or BATCH_PIXELS // frame_pixels):
             yield batch
             batch = []
     if batch:
         yield batch
 
 
-def _detect(detector: Detector, shown: list[_Shown], predict: Predict) -> list[Detections]:
+def _detect(detector: Detector, shown: list[_Shown], predict: Predict, batch_size: int | None) -> list[Detections]:
     """The candidates of each view, in its canvas's pixels. Views with one size of canvas go together."""
     by_canvas = defaultdict(list)
     for index, (view, _) in enumerate(shown):
         by_canvas[view.canvas].append(index)
     found: dict[int, Detections] = {}
     for (width, height), indices in by_canvas.items():
-        step = max(BATCH_PIXELS // (width * height), 1)
+        step = max(BATCH_PIXELS // (width * height), batch_size or 1)
         for start in range(0, len(indices), step):
             chosen = indices[start : start + step]
             canvases = np.empty((len(chosen), height, width, 3), np.uint8)

@@ -53,7 +53,7 @@ def passes_over(size: tuple[int, int], resize: str, predict: Predict) -> list[li
     for scale in predict.scales:
         width, height = (side if scale == 1 else max(round(side * scale / STRIDE), 1) * STRIDE for side in predict.size)
         fitted = tuple(fitted_sizes(windows[0, 2:] - windows[0, :2], (width, height), resize).tolist())
-        for mirrored in (False, True)[: 1 + predict.flip]:
+        for mirrored in {False: (False,), True: (False, True), "only": (True,)}[predict.flip]:
             passes.append([View(tuple(window), (width, height), fitted, mirrored) for window in windows.tolist()])
     return passes
 
