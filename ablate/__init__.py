@@ -4,20 +4,35 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .api.cleaning import clean
     from .api.evaluate import evaluate
     from .api.planning import plan
     from .api.prediction import load_model, predict
     from .api.running import run
+    from .api.status import status
     from .boxes.detections import Detections
     from .boxes.fusion import fuse
     from .data.load import load_dataset
     from .errors import InputError
 
-__all__ = ["Detections", "InputError", "evaluate", "fuse", "load_dataset", "load_model", "plan", "predict", "run"]
+__all__ = [
+    "Detections",
+    "InputError",
+    "clean",
+    "evaluate",
+    "fuse",
+    "load_dataset",
+    "load_model",
+    "plan",
+    "predict",
+    "run",
+    "status",
+]
 
 _HOMES = {
     "Detections": "boxes.detections",
     "InputError": "errors",
+    "clean": "api.cleaning",
     "evaluate": "api.evaluate",
     "fuse": "boxes.fusion",
     "load_dataset": "data.load",
@@ -25,6 +40,7 @@ _HOMES = {
     "plan": "api.planning",
     "predict": "api.prediction",
     "run": "api.running",
+    "status": "api.status",
 }
 
 

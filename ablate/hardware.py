@@ -10,16 +10,27 @@ from .recipe import Precision
 
 @cache
 def _ask_gpus(field: str) -> list[str]:
-    """One answer per NVIDIA GPU; empty where there is none, or all are hidden."""
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not shutil.which("nvidia-smi"):
+    """One answer per NVIDIA GPU, hidden or not."""
+    if not shutil.which("nvidia-smi"):
         return []
-    query = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"]
+    query = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader,nounits"]
     answer = subprocess.run(query, capture_output=True, text=True, check=False)
     return answer.stdout.strip().splitlines() if answer.returncode == 0 else []
 
 
-def gpu_capabilities() -> list[float]:
-    return [float(capability) for capability in _ask_gpus("compute_cap")]
+def gpu_count() -> int:
+    return 0 if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") else len(_ask_gpus("name"))
+
+
+def gpu_bytes() -> float:
+    """The memory of the smallest GPU; 0 where that is not known."""
+    return min((int(mebibytes) << 20 for mebibytes in _ask_gpus("memory.total") if mebibytes.isdecimal()), default=0)
+
+
+def interface_of(address: str) -> str | None:
+    import psutil
+
+    return next((name for name, own in psutil.net_if_addrs().items() if address in [a.address for a in own]), None)
 
 
 def device_name(gpu: bool, threads: int) -> str:
@@ -34,7 +45,7 @@ def device_name(gpu: bool, threads: int) -> str:
 def native_precision(gpu: bool) -> Precision:
     """Mixed precision only where the hardware has it: emulated, it is slower than fp32."""
     if gpu:
-        oldest = min(gpu_capabilities(), default=0)
+        oldest = min(map(float, _ask_gpus("compute_cap")), default=0)
         return "bf16" if oldest >= 8 else "fp16" if oldest >= 7 else "fp32"
     from llvmlite.binding import get_host_cpu_features
 

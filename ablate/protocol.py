@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 from .boxes.detections import Array
-from .data.dataset import Category, Dataset
+from .data.dataset import Category, Dataset, Image
 from .inference.defaults import resolve_shared
 from .inference.detector import Detector
 from .recipe import Recipe
@@ -33,6 +33,7 @@ class Abilities:
     workers: bool = False  # trains on several processes
     tiles: bool = False  # honours `input.tiles`
     warm_start: bool = False  # starts from `Job.initial`
+    new_images: bool = True  # False: it only records detections for `Job.scored`, so is neither timed nor exported
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +60,7 @@ class Job(Generic[R]):
     device: Device = Device()
     rank: Rank = Rank()
     initial: Weights | None = None  # what an earlier training with the same `model` settings returned
+    scored: tuple[Image, ...] = ()  # the val and test images, for a trainer without `Abilities.new_images`
 
 
 @dataclass(frozen=True)

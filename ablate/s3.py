@@ -1,12 +1,15 @@
 """S3 and servers like it. Keys, region and endpoint come from the usual AWS variables and files, on each machine."""
 
+import os
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from .errors import InputError
+from .outages import OutageError
 
 _URI = re.compile(r"(?i)s3:/+(.*)", re.DOTALL)  # one slash too, which is what `Path` leaves of two
 
@@ -30,6 +33,31 @@ def client() -> Any:
 
     config = Config(connect_timeout=10, retries={"mode": "standard", "max_attempts": 2}, max_pool_connections=32)
     return boto3.session.Session().client("s3", config=config)
+
+
+os.register_at_fork(after_in_child=client.cache_clear)  # a loader's workers must not share its connections
+
+
+@contextmanager
+def reaching(address: str, name: str) -> Iterator[None]:
+    """Turns boto's errors into ours. A failed condition becomes `FileExistsError`."""
+    from botocore import exceptions
+
+    try:
+        yield
+    except (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError) as error:
+        raise OutageError(f"{address} cannot be reached ({type(error).__name__}).") from error
+    except exceptions.BotoCoreError as error:
+        raise InputError(f"{address}: {error}. Check this machine's AWS keys and endpoint.") from error
+    except exceptions.ClientError as error:
+        code, status = error.response["Error"]["Code"], error.response["ResponseMetadata"]["HTTPStatusCode"]
+        if status >= 500 or status in (408, 429) or code == "RequestTimeout":
+            raise OutageError(f"{address} answers {code}.") from error
+        if status == 404 and code != "NoSuchBucket":
+            raise FileNotFoundError(f"{address}/{name} does not exist.") from error
+        if status in (409, 412):
+            raise FileExistsError(name) from error
+        raise InputError(f"{address} answers {code}. Check the bucket's name, and the AWS keys.") from error
 
 
 def objects(bucket: str, prefix: str) -> Iterator[dict[str, Any]]:

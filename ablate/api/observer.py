@@ -11,6 +11,7 @@ class TrainingRow:
     fraction: float = 0.0
     seconds: float = 0.0
     score: float | None = None  # the study's metric: on the curve while it runs, and on all of val once it is done
+    cause: str = ""  # of a failure
 
 
 class Observer:

@@ -8,9 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..engine.cluster import Cluster
-from ..errors import InputError
-from ..s3 import is_s3
-from ..store.store import Store
+from ..store.location import open_store
 from ..study.estimate import estimate
 from ..study.plan import Plan, design_of, last_precision, make_plan, training_label
 from ..study.splits import load_splits, problem_notes
@@ -98,19 +96,6 @@ def plan_of(maker: TrialMaker) -> tuple[Plan, "Search | None"]:
 def reasons_to_run(plan: Plan, search: "Search | None") -> dict[Training, str]:
     stopped = {training for training, attempt in search.attempts.items() if attempt.stopped} if search else ()
     return {training: reason for training, reason in plan.reasons().items() if training not in stopped}
-
-
-def open_store(results: str | Path) -> Store:
-    if is_s3(results):
-        store = Store(results).within("store")
-        store.medium.listing("studies")  # with no waiting, so that a wrong address or key is told at once
-        return store
-    results = Path(results)
-    if results.parts[:1] and results.parts[0].endswith(":") and not results.drive:
-        raise InputError(f"--results {results.parts[0]}//: results go in a folder, or in s3://BUCKET/FOLDER.")
-    if results.exists() and not results.is_dir():
-        raise InputError(f"--results {results}: that is a file. Give a folder.")
-    return Store(results.expanduser().resolve() / "store")
 
 
 def notes_on(plan: Plan) -> list[str]:

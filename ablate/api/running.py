@@ -1,7 +1,8 @@
 """`ablate run` and `ablate report`: from a study file to effects, an ensemble, a bundle and a report."""
 
 from collections.abc import Mapping
-from importlib.metadata import version
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,22 +10,25 @@ from ..analysis.baselines import Baseline
 from ..analysis.outcomes import Outcome, read_outcomes
 from ..analysis.summary import summarise
 from ..engine.baselines import baseline_detections
+from ..engine.in_job import refuse_temporary
 from ..engine.runner import Runner
 from ..engine.scoring import score_safely
 from ..engine.workspace import Workspace
 from ..errors import InputError
 from ..privacy import without_credentials
-from ..records.location import tracking_uri
+from ..records.location import sqlite_path, tracking_uri
 from ..records.recorder import Recorder
-from ..store.code import code_key
-from ..store.files import write_json
-from ..store.keys import digest
-from ..study.plan import Plan
+from ..s3 import is_s3
+from ..store.medium import BusyError
+from ..study.plan import Plan, record_name
 from ..study.trials import Training
+from .cleaning import CLEANING
 from .observer import Observer
 from .planning import notes_on, plan_of, prepared, reasons_to_run
 from .progress import Follower
+from .publishing import publish, upload, write_report
 from .shipping import ship
+from .status import StatusWriter
 
 if TYPE_CHECKING:
     from ..search.state import Search
@@ -47,29 +51,37 @@ def run(
     `study` is a file or the name of a shipped study. `set` overrides its keys, as in `{"train.epochs": 2}`.
     """
     observer = observer or Observer()
-    with prepared(study, data, set, Path(results), address, keep_trainings) as (maker, cluster):
+    if not is_s3(results):
+        refuse_temporary(Path(results), f"--results {results}", "Give s3://BUCKET/FOLDER, or an absolute shared path.")
+    with prepared(study, data, set, results, address, keep_trainings) as (maker, cluster), ExitStack() as held:
         plan, search = plan_of(maker)
-        file, reasons = plan.study.file, reasons_to_run(plan, search)
-        reused = [training for training in plan.trainings if training not in reasons]
-        uri = tracking_uri(plan.store.local_results, file.mlflow.uri, plan.study.folder)
+        uri, baselines = _tracking_uri(plan, observer), baseline_detections(plan)
+        try:
+            held.enter_context(plan.store.lock(record_name(plan.study.name), wait=False))
+        except BusyError:
+            observer.note(f"{plan.study.name} is being run by another process. Waiting for it to end.")
+            held.enter_context(plan.store.lock(record_name(plan.study.name)))
+            plan, search = plan_of(maker)
+        record = partial(plan.record, maker.precision, journal=search.journal if search else "")
+        with plan.store.lock(CLEANING):
+            record()
+        reasons = reasons_to_run(plan, search)
+        reused = len(plan.trainings) - len(reasons)
+        observer = held.enter_context(StatusWriter(plan.store, plan.study.name, reused, observer))
         _announce(plan, search, reasons, observer)
-        baselines = baseline_detections(plan)
-        plan.record(maker.precision)
-        runner = Runner(cluster, Workspace(plan.store, plan.splits, file.metric), plan.study.folder, observer.note)
-        with Recorder(plan, uri, observer.warn) as recorder:
-            if reasons or (search and search.remaining):
-                observer.note(f"Recording to MLflow at {without_credentials(uri)}")
-                recorder.started()
-            if search:
-                _search(search, runner, Follower(file.metric, observer, recorder, {}, search))
-            whole = search.confirmations if search else plan.trials
-            runner.run(whole, Follower(file.metric, observer, recorder, runner.pending(whole)))
-            plan.notes.extend(runner.time(plan.trials))
-            outcomes, summary = _conclude(plan, search, baselines)
-            counts = {"run": len(plan.trainings) - len(reused), "reused": len(reused)}
-            summary = {"trainings": counts} | summary | {"mlflow": without_credentials(uri)}
-            summary |= ship(runner, plan, summary)
-            recorder.concluded(outcomes, summary, _publish(plan, outcomes, summary))
+        work = Workspace(plan.store, plan.splits, plan.study.file.metric)
+        runner = Runner(cluster, work, plan.study.folder, observer.note, search.examples if search else plan.trials)
+        recorder = held.enter_context(Recorder(plan, uri, observer.warn))
+        if reasons or (search and search.remaining):
+            observer.note(f"Recording to MLflow at {without_credentials(uri)}")
+            recorder.started()
+        _compute(plan, search, runner, observer, recorder)
+        outcomes, summary = _conclude(plan, search, baselines)
+        counts = {"run": len(plan.trainings) - reused, "reused": reused}
+        summary = {"trainings": counts} | summary | {"mlflow": without_credentials(uri)}
+        summary |= ship(runner, plan, summary)
+        record(others=runner.served)
+        recorder.concluded(outcomes, summary, publish(plan, outcomes, summary))
     return summary
 
 
@@ -82,7 +94,7 @@ def report(
     keep_trainings: bool = False,
 ) -> Path:
     """Writes the report from what the store holds now, also while the study runs. It trains nothing."""
-    with prepared(study, data, set, Path(results), None, keep_trainings, as_last_run=True) as (maker, _):
+    with prepared(study, data, set, results, None, keep_trainings, as_last_run=True) as (maker, _):
         plan, search = plan_of(maker)
         for trial in plan.trials:
             score_safely(Workspace(plan.store, plan.splits, plan.study.file.metric), trial)
@@ -92,7 +104,32 @@ def report(
                 f"{study}: none of its trials has a result in {results}. Give the same --data, --set and --results as "
                 "to `ablate run`, or wait for a training to end."
             )
-        return _write_report(plan, outcomes, summary | {"export": None})[0]
+        written = write_report(plan, outcomes, summary | {"export": None})
+        upload(plan, written)
+        return written[0]
+
+
+def _tracking_uri(plan: Plan, observer: Observer) -> str:
+    configured = plan.study.file.mlflow.uri
+    uri = tracking_uri(plan.store.local_results, configured, plan.study.folder)
+    if database := sqlite_path(uri):
+        refuse_temporary(database, f"MLflow's {database.name}", "Give a server's address, or an absolute path.")
+        if plan.store.is_remote and database.parent == plan.store.local_results:
+            observer.warn(
+                f"MLflow's runs and registry stay on this machine, in {database}. To share them, set "
+                "MLFLOW_TRACKING_URI to a server."
+            )
+    return uri
+
+
+def _compute(plan: Plan, search: "Search | None", runner: Runner, observer: Observer, recorder: Recorder) -> None:
+    metric = plan.study.file.metric
+    if search:
+        _search(search, runner, Follower(metric, observer, recorder, {}, search))
+    whole = search.confirmations if search else plan.trials
+    pending = runner.pending(whole)
+    runner.run(whole, Follower(metric, observer, recorder, pending), pending)
+    plan.notes.extend(runner.time(plan.trials))
 
 
 def _announce(plan: Plan, search: "Search | None", reasons: dict[Training, str], observer: Observer) -> None:
@@ -129,31 +166,3 @@ def _conclude(
         fresh = [outcome for outcome in outcomes if outcome.trial in search.confirmations]
         summary["search"] = describe_search(search, search.winner(), fresh)
     return outcomes, summary
-
-
-def _publish(plan: Plan, outcomes: list[Outcome], summary: dict[str, Any]) -> tuple[Path, ...]:
-    """Saves the summary and the report, and adds the report's path to the summary."""
-    written = _write_report(plan, outcomes, summary)
-    summary["report"] = str(written[0])
-    write_json(saved := plan.folder / "summary.json", summary)
-    return saved, *written
-
-
-def _write_report(plan: Plan, outcomes: list[Outcome], summary: dict[str, Any]) -> tuple[Path, ...]:
-    """The page comes first. Nothing is written while the files show this very summary."""
-    record = f"reports/{plan.study.name}.json"
-    key = digest(
-        {name: part for name, part in summary.items() if name != "trainings"},
-        version("ablate"),
-        code_key("ablate.report.page"),
-    )
-    last = plan.store.get(record) or {"key": None, "files": []}
-    written = tuple(plan.folder / name for name in last["files"])
-    if last["key"] != key or not all(path.exists() for path in written):
-        from ..report.page import write_report
-
-        written = tuple(
-            sorted(write_report(plan, outcomes, summary, plan.folder), key=lambda path: path.suffix != ".html")
-        )
-        plan.store.put(record, {"key": key, "files": [path.relative_to(plan.folder).as_posix() for path in written]})
-    return written

@@ -1,7 +1,9 @@
 """`ablate run --smoke`: every arm through a few steps and the export, to find a mistake before it costs hours."""
 
 import tempfile
-from collections.abc import Mapping
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -36,22 +38,24 @@ def smoke(
     address: str | None = None,
     observer: Observer | None = None,
 ) -> dict[str, Any]:
-    """Recipes are resolved on the whole data, and then trained for one epoch on the densest images. Nothing is kept."""
+    """Recipes are resolved on the whole data, and then trained for one epoch on the densest images. It keeps
+    only the pretrained weights that it downloads.
+    """
     observer = observer or Observer()
-    with prepared(study, data, set, Path(results), address, False) as (maker, cluster):
+    with prepared(study, data, set, results, address, False) as (maker, cluster):
         plan, search = plan_of(maker)
         arms = search.examples if search else [trial for trial in plan.trials if trial.seed == plan.trials[0].seed]
         trained = {key: _densest(split, TRAIN_IMAGES) for key, split in plan.splits.trained.items()}
         splits = Splits(plan.splits.whole, {"val": _densest(plan.splits.val, VAL_IMAGES)}, {}, trained)
-        plan.store.local_results.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".smoke-", dir=plan.store.local_results) as folder:
-            store = Store(Path(folder))
+        with _scratch_store(plan.store) as store, tempfile.TemporaryDirectory() as folder:
             small = TrialMaker(plan.study, splits, store, maker.precision, any_code=False)
             trials = [
                 small.trial(_one_epoch(replace(arm.training.variant, recipe=arm.recipe)), arm.seed, arm.arm, arm.levels)
                 for arm in arms
             ]
-            runner = Runner(cluster, Workspace(store, splits, "ap"), plan.study.folder, observer.note)
+            runner = Runner(
+                cluster, Workspace(store, splits, "ap", pins=plan.store), plan.study.folder, observer.note, trials
+            )
             runner.run(trials, Follower("ap", observer, None, runner.pending(trials)))
             outcomes = {trial: read_outcome(trial) for trial in trials}
             for first, *_ in by_training(trials).values() if plan.study.file.export else ():
@@ -67,6 +71,22 @@ def smoke(
         "trials": [describe_outcome(outcome) for outcome in outcomes.values()],
         **{"effects": [], "best": None, "ensemble": None, "export": None},
     }
+
+
+@contextmanager
+def _scratch_store(store: Store) -> Iterator[Store]:
+    """Beside the real one, which every node can reach."""
+    if store.is_remote:
+        scratch = store.within(f"smoke/{uuid.uuid4().hex}")
+        try:
+            yield scratch
+        finally:
+            for name in scratch.listing():
+                scratch.remove(name)
+        return
+    store.local_results.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".smoke-", dir=store.local_results) as folder:
+        yield Store(Path(folder))
 
 
 def _densest(data: Dataset, count: int) -> Dataset:

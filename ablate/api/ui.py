@@ -7,11 +7,12 @@ from ..errors import InputError
 from ..privacy import without_credentials
 from ..records.location import sqlite_path, tracking_uri
 from ..records.server import landing_page, serve
+from ..store.location import open_store
 
 
-def ui(results: Path, port: int, on_ready: Callable[[str], None]) -> None:
+def ui(results: str | Path, port: int, on_ready: Callable[[str], None]) -> None:
     """Serves until interrupted. Where the runs are on a server already, `on_ready` just gets its address."""
-    uri = tracking_uri(results)
+    uri = tracking_uri(open_store(results).local_results)
     if uri.startswith(("http://", "https://")):
         on_ready(without_credentials(uri))
         return

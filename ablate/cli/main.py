@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ..errors import InputError
-from . import export, retrain, submit, video
+from . import export, retrain, submit, upkeep, video
 from .data import data
 from .evaluate import evaluate
 from .fuse import fuse
@@ -19,7 +19,7 @@ from .ui import ui
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 commands: list[Callable[..., None]] = [init, data, plan, run, report, ui, predict, evaluate, fuse]
-commands += [*export.COMMANDS, *submit.COMMANDS, *retrain.COMMANDS, *video.COMMANDS]
+commands += [*export.COMMANDS, *submit.COMMANDS, *retrain.COMMANDS, *video.COMMANDS, *upkeep.COMMANDS]
 for command in commands:
     app.command("eval" if command is evaluate else command.__name__)(command)
 

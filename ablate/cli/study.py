@@ -17,7 +17,9 @@ Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="A recipe key (train.epochs=2) or a study key (seeds=1)."),
 ]
-Results = Annotated[Path, typer.Option(metavar="DIR", help="Studies that share this folder share their work.")]
+Results = Annotated[
+    str, typer.Option(metavar="DIR", help="A folder, or s3://BUCKET/FOLDER. Studies that share it share their work.")
+]
 Address = Annotated[
     str | None, typer.Option(metavar="RAY", help="A Ray cluster. Without it, Ray runs on this machine.")
 ]
@@ -30,7 +32,7 @@ def run(
     study: Study,
     data: Data = None,
     overrides: Overrides = None,
-    results: Results = Path("results"),
+    results: Results = "results",
     address: Address = None,
     keep_trainings: Keep = False,
     smoke_test: Annotated[
@@ -58,7 +60,7 @@ def run(
     if smoke_test:
         print_json(summary) if as_json else print_smoke(summary)
         raise typer.Exit(int(any(trial["status"] != "ok" for trial in summary["trials"])))
-    print_json(summary) if as_json else print_summary(summary, results)
+    print_json(summary) if as_json else print_summary(summary, Path(results))
     if summary["best"] is None:
         causes = [trial["cause"] for trial in summary["trials"] if trial["status"] != "ok"]
         reasons = causes if len(causes) == len(summary["trials"]) else summary["notes"]
@@ -72,7 +74,7 @@ def plan(
     study: Study,
     data: Data = None,
     overrides: Overrides = None,
-    results: Results = Path("results"),
+    results: Results = "results",
     address: Address = None,
     keep_trainings: Keep = False,
     as_json: JsonFlag = False,
@@ -97,7 +99,7 @@ def report(
     study: Study,
     data: Data = None,
     overrides: Overrides = None,
-    results: Results = Path("results"),
+    results: Results = "results",
     keep_trainings: Keep = False,
     as_json: JsonFlag = False,
 ) -> None:

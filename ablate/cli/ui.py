@@ -2,7 +2,6 @@
 
 import webbrowser
 from contextlib import suppress
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,7 +11,7 @@ from .study import Results
 
 
 def ui(
-    results: Results = Path("results"),
+    results: Results = "results",
     port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1 only.")] = 5000,
     browser: Annotated[bool, typer.Option(help="Open it in a browser.")] = True,
     as_json: JsonFlag = False,

@@ -16,10 +16,13 @@ from typing import Any, Self, TypeVar
 import psutil
 
 from ..errors import InputError
-from ..hardware import gpu_capabilities, native_precision
+from ..hardware import gpu_bytes, gpu_count, native_precision
 from ..privacy import NO_TELEMETRY, silence_telemetry
 from ..recipe import Precision
 from ..study.schema import Resources
+from .in_job import in_job, job_variables
+from .nodes import Amounts, Node, answers_of, apply, live_nodes, possible_nodes
+from .placement import GPU_KIND
 
 T = TypeVar("T")
 
@@ -59,7 +62,7 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
 
 class Cluster:
     def __init__(self, address: str | None, resources: Resources) -> None:
-        self.address, self.resources = address, resources
+        self.address, self.resources = os.environ["RAY_ADDRESS"] if in_job() else address, resources
         self.scratch = Path()
         self._stack = ExitStack()
         self._ray: ModuleType | None = None
@@ -81,24 +84,46 @@ class Cluster:
         return self.resources.max_gpus != 0 and self.resources.gpus_per_trial != 0
 
     @property
+    def nodes(self) -> list[Amounts]:
+        """Those that an autoscaler can add too."""
+        if not (nodes := possible_nodes(self.ray)):
+            raise InputError(
+                "No node of this cluster offers a CPU, and no autoscaler can add one. Start a worker node."
+            )
+        return nodes
+
+    @property
     def gpus(self) -> float:
         """How many this study may use at once."""
-        present = self.ray.cluster_resources().get("GPU", 0) if self.gpus_allowed else 0
+        present = sum(node.get("GPU", 0) for node in self.nodes) if self.gpus_allowed else 0
         return min(present, self.resources.max_gpus or present)
 
     @property
     def local_gpu(self) -> bool:
-        return self.gpus_allowed and bool(gpu_capabilities())
+        return self.gpus_allowed and gpu_count() > 0
 
     def precision(self) -> Precision:
         if self.address is None:
             return native_precision(self.local_gpu)
-        return self.call(native_precision, self.gpus > 0)
+        on_gpu = self.gpus > 0
+        if not (nodes := self._live_nodes(on_gpu)):
+            return self.call(native_precision, on_gpu)  # has the autoscaler add one
+        found = set(answers_of(self.ray, nodes, native_precision, on_gpu).values())
+        order: list[Precision] = ["fp32", "fp16", "bf16"]  # a device that has one has those before it
+        return next((each for each in order if each in found), "fp32")
+
+    def gpu_bytes(self) -> dict[str, float]:
+        """The memory of each kind of GPU that is up, by the name of its Ray resource."""
+        sizes = answers_of(self.ray, self._live_nodes(on_gpu=True), gpu_bytes)
+        return {name: size for node, size in sizes.items() for name in node.resources if name.startswith(GPU_KIND)}
+
+    def _live_nodes(self, on_gpu: bool) -> list[Node]:
+        return [node for node in live_nodes(self.ray) if node.resources.get("GPU") or not on_gpu]
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """Runs on a worker, with a GPU if the study uses them. An error comes back as it was raised."""
         ray = self.ray
-        task = ray.remote(_apply).options(num_gpus=min(self.gpus, 1), num_cpus=1, max_retries=1)
+        task = ray.remote(apply).options(num_gpus=min(self.gpus, 1), num_cpus=1, max_retries=3)
         try:
             return ray.get(task.remote(function, *arguments))
         except ray.exceptions.RayTaskError as error:
@@ -123,8 +148,11 @@ class Cluster:
         if self.address is None:
             self._start_private(ray, options)
             return ray
+        if self.address.startswith(("http://", "https://")):
+            raise InputError("--address: that is a job server. Use `ablate submit`, or give the head's HOST:PORT.")
+        variables = {name: value for name, value in _WORKERS.items() if name not in job_variables()}
         try:
-            ray.init(address=self.address, runtime_env={"env_vars": _WORKERS}, **options)
+            ray.init(address=self.address, runtime_env={"env_vars": variables}, **options)
         except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
             raise InputError(f"--address {self.address}: cannot join that Ray cluster: {error}") from error
         return ray
@@ -135,7 +163,7 @@ class Cluster:
         home = self.scratch / "home"
         home.mkdir()
         (home / "ray_bootstrap_config.yaml").write_text("{}")
-        for_workers = {"HOME": str(Path.home()), "GLOO_SOCKET_IFNAME": _loopback_interface()}
+        for_workers = {"HOME": str(Path.home())}
         with environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}):
             ray.init(
                 address="local",
@@ -145,14 +173,6 @@ class Cluster:
                 _temp_dir=str(self.scratch),
                 **options,
             )
-
-
-def _apply(function: Callable[..., T], *arguments: Any) -> T:
-    return function(*arguments)
-
-
-def _loopback_interface() -> str:
-    return next(name for name, found in psutil.net_if_addrs().items() if any(a.address == "127.0.0.1" for a in found))
 
 
 @contextmanager

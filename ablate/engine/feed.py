@@ -6,16 +6,20 @@ from typing import Protocol
 
 from ..study.trials import Training, Trial
 
+Task = tuple[Training, list[Trial]]
 Tasks = dict[Training, list[Trial]]
-Watcher = Callable[[Tasks, Tasks], None]  # is told the running and the finished trainings
+Watcher = Callable[[Tasks, Tasks], None]  # is told the running trainings, and those finished since it was last told
 
 
 class Feed(Protocol):
-    def next(self) -> tuple[Training, list[Trial]] | None:
+    @property
+    def stops_early(self) -> bool: ...
+
+    def next(self) -> Task | None:
         """Asked when a worker is free. None ends the feed."""
 
     def should_stop(self, training: Training, row: dict[str, float]) -> bool:
-        """Asked after each epoch, with its row of the curve."""
+        """If it `stops_early`: asked after each epoch, with its row of the curve."""
 
     def finished(self, training: Training) -> None: ...
 
@@ -23,13 +27,15 @@ class Feed(Protocol):
 class FixedFeed:
     """An ablation runs every arm to the end."""
 
+    stops_early = False
+
     def __init__(self, tasks: Tasks) -> None:
         # Within a seed, equal widths in a row: only a worker with the same resources can be reused.
-        seeds = list(dict.fromkeys(training.seed for training in tasks))
-        order = sorted(tasks, key=lambda training: (seeds.index(training.seed), -training.variant.recipe.train.workers))
+        seeds = {seed: rank for rank, seed in enumerate(dict.fromkeys(training.seed for training in tasks))}
+        order = sorted(tasks, key=lambda training: (seeds[training.seed], -width(training)))
         self._tasks = deque((training, tasks[training]) for training in order)
 
-    def next(self) -> tuple[Training, list[Trial]] | None:
+    def next(self) -> Task | None:
         return self._tasks.popleft() if self._tasks else None
 
     def should_stop(self, training: Training, row: dict[str, float]) -> bool:
@@ -37,3 +43,7 @@ class FixedFeed:
 
     def finished(self, training: Training) -> None:
         pass
+
+
+def width(training: Training) -> int:
+    return training.variant.recipe.train.workers

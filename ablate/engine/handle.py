@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 
 from ..errors import InputError
@@ -10,26 +11,28 @@ from ..inference.detector import Detector
 from ..protocol import Checkpoint, DivergedError, Handle, Weights
 from ..store.keys import digest
 from ..store.trainings import Progress, TrainingFolder
+from .workspace import Workspace
 
 PROGRESS_SECONDS = 1.0
+REMOTE_PROGRESS_SECONDS = 10.0  # each write to S3 takes a while, and is billed
 
 
 class ReadingHandle(Handle):
     """For every rank but the first: it resumes and shares initial weights, and reports nothing."""
 
-    def __init__(self, folder: TrainingFolder) -> None:
-        self.folder = folder
+    def __init__(self, work: Workspace, folder: TrainingFolder) -> None:
+        self._work, self.folder = work, folder
 
     def restore(self) -> Checkpoint | None:
         saved = self.folder.checkpoint()
         return saved[0] if saved else None
 
     def pinned(self, name: str, fetch: Callable[[], Weights]) -> Weights:
-        store, stored = self.folder.store, f"initial/{digest(name)}.safetensors"
-        with store.lock(stored):
+        store, stored = self._work.pins or self._work.store, f"initial/{digest(name)}.safetensors"
+        with nullcontext() if store.has(stored) else store.lock(stored):
             if not store.has(stored):
                 try:
-                    weights = fetch()
+                    weights = self._work.fetch(fetch)
                 except OSError as error:
                     cause = f'Cannot fetch the initial weights "{name}". Check the connection. {error}'
                     raise InputError(cause) from error
@@ -40,15 +43,18 @@ class ReadingHandle(Handle):
 class StoreHandle(ReadingHandle):
     def __init__(
         self,
+        work: Workspace,
         folder: TrainingFolder,
         score: Callable[[Detector], dict[str, float]],
         on_step: Callable[[dict[str, float]], None],
     ) -> None:
-        super().__init__(folder)
+        super().__init__(work, folder)
         self._score, self._on_step = score, on_step
         self._progress = Progress()
         self._started = self._saved_at = time.monotonic()
-        folder.save_progress(self._progress)
+        self._interval = REMOTE_PROGRESS_SECONDS if folder.store.is_remote else PROGRESS_SECONDS
+        if folder.progress() != self._progress:  # of an attempt that this one may not continue
+            folder.save_progress(self._progress)
 
     @property
     def seconds(self) -> float:
@@ -65,7 +71,7 @@ class StoreHandle(ReadingHandle):
 
     def progress(self, fraction: float) -> None:
         self._progress = replace(self._progress, fraction=fraction, seconds=self.seconds)
-        if time.monotonic() - self._saved_at > PROGRESS_SECONDS:
+        if time.monotonic() - self._saved_at > self._interval:
             self._saved_at = time.monotonic()
             self.folder.save_progress(self._progress)
 

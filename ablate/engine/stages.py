@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -11,13 +12,14 @@ from ..inference.detector import Detector
 from ..inference.predict import predict_dataset
 from ..inference.suppress import suppress_all
 from ..metrics.matches import match
-from ..privacy import describe, trace_of
+from ..outages import OutageError
 from ..protocol import Device, DivergedError, Rank
 from ..store.store import Store
 from ..store.trainings import Ending
 from ..study.splits import stable_sample
 from ..study.trainers import load_trainer
 from ..study.trials import Training, Trial
+from .failures import WorkerLostError, failure_from, memory_lacking
 from .handle import ReadingHandle, StoreHandle
 from .scoring import failing_alone, is_predicted, score_safely
 from .workspace import Workspace
@@ -48,6 +50,7 @@ def complete(
     folder = training.folder
     with work.store.lock(f"{folder.name}/training"):  # a second study waits here, and then finds the work done
         try:
+            folder.forget_failure()
             if folder.ending() is None:
                 folder.begin(training.manifest)
                 if training.parent:
@@ -56,16 +59,17 @@ def complete(
             if (ending := folder.ending()) and ending.status == "ok":
                 detector = cache(partial(work.detector, training, device))
                 for trial in trials:
-                    with failing_alone(work, trial):
-                        _predict(work, trial, detector)
+                    _predict_safely(work, trial, detector)
                     score_safely(work, trial)
+        except (WorkerLostError, OutageError):
+            raise
         except Exception as error:
-            folder.end(Ending("failed", cause=describe(error), trace=trace_of(error)))
+            folder.end(failure_from(error))
 
 
 def assist(work: Workspace, training: Training, device: Device, rank: Rank) -> None:
     """The part of a training that falls to a rank other than the first."""
-    load_trainer(training.variant.trainer).train(work.job(training, device, rank), ReadingHandle(training.folder))
+    load_trainer(training.variant.trainer).train(work.job(training, device, rank), ReadingHandle(work, training.folder))
 
 
 def _train(
@@ -87,11 +91,14 @@ def _train(
         return {f"curve_{name}": value for name, value in match(sample, detections, names).summary(names).items()}
 
     if training.start and not training.start.store.has(training.start.weights_name):
-        lost = training.start.ending() or training.start.failure()
-        raise RuntimeError(f"the training that this one starts from gave no weights. {lost.cause if lost else ''}")
+        lost = training.start.ending() or training.start.failure() or Ending("failed")
+        folder.end(
+            replace(lost, status="failed", cause=f"The training that it starts from gave no weights. {lost.cause}")
+        )
+        return
     try:
         with ranks(training) as rank:
-            handle = StoreHandle(folder, score, on_step)
+            handle = StoreHandle(work, folder, score, on_step)
             weights = load_trainer(training.variant.trainer).train(work.job(training, device, rank), handle)
         if not all(np.isfinite(array).all() for array in weights.values()):
             raise DivergedError("the final weights are not finite")
@@ -99,6 +106,16 @@ def _train(
         folder.end(Ending("diverged", handle.seconds, str(error)))
     else:
         folder.end(Ending("ok", handle.seconds), weights)
+
+
+def _predict_safely(work: Workspace, trial: Trial, detector: Callable[[], Detector]) -> None:
+    try:
+        _predict(work, trial, detector)
+    except Exception as error:
+        if memory_lacking(error):  # the whole training's concern, since more room may cure it
+            raise
+        with failing_alone(work, trial):
+            raise
 
 
 def _predict(work: Workspace, trial: Trial, detector: Callable[[], Detector]) -> None:

@@ -1,32 +1,41 @@
 """Runs trainings as Ray Tune trials. Import this only once `Cluster.ray` has started."""
 
+import gc
 import logging
+import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
-from ray import cloudpickle, tune
+from ray import cloudpickle, exceptions, tune
 from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from ..privacy import describe
 from ..store.trainings import Ending
-from ..study.trials import Training, Trial
+from .board import Board
 from .cluster import environment
-from .feed import Feed, Watcher
+from .failures import failure_from
+from .feed import width
+from .parcel import Parcel
 from .placement import Placement
-from .worker import Parcel, trainable
+from .worker import trainable
 from .workspace import Workspace
 
 RETRIES = 2  # for a worker that dies; an error in the training itself is stored, and not retried
 TICK_SECONDS = 0.5
 
 
-def run_feed(work: Parcel[Workspace], feed: Feed, placement: Placement, scratch: str, watcher: Watcher) -> None:
+def run_board(work: Parcel[Workspace], board: Board, scratch: Path) -> None:
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # every outcome is reported from the store
-    board = _Board(feed, watcher)
-    if board.upcoming is None:
-        return
+    for placement in board.rounds():
+        with tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as folder:
+            _run_round(work, board, placement, folder)
+        gc.collect()  # Tune's trials refer to each other
+
+
+def _run_round(work: Parcel[Workspace], board: Board, placement: Placement, scratch: str) -> None:
     function = tune.with_resources(
         tune.with_parameters(trainable, work=work, placement=placement),
         lambda config: tune.PlacementGroupFactory(placement.bundles(config["workers"])),
@@ -42,48 +51,24 @@ def run_feed(work: Parcel[Workspace], feed: Feed, placement: Placement, scratch:
     running = tune.RunConfig(storage_path=scratch, verbose=0, callbacks=[_Watch(board)], failure_config=retrying)
     with environment({"TUNE_MAX_PENDING_TRIALS_PG": str(placement.concurrent)}):  # or workers start one by one
         tune.Tuner(function, tune_config=tuning, run_config=running).fit()
-    board.tell()
-
-
-class _Board:
-    """What Tune's searcher, scheduler and callback share."""
-
-    def __init__(self, feed: Feed, watcher: Watcher) -> None:
-        self.feed, self._watcher = feed, watcher
-        self.upcoming = feed.next()
-        self.tasks: dict[str, tuple[Training, list[Trial]]] = {}  # by Tune's trial id
-        self.running: dict[Training, list[Trial]] = {}
-        self.finished: dict[Training, list[Trial]] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, ()  # Tune pickles its parts for a restore that we never use: the store resumes a study
-
-    def finish(self, trial_id: str) -> None:
-        training, trials = self.tasks[trial_id]
-        self.running.pop(training, None)
-        self.finished[training] = trials
-        self.feed.finished(training)
-
-    def tell(self) -> None:
-        self._watcher(self.running, self.finished)
 
 
 class _Source(Searcher):
-    def __init__(self, board: _Board) -> None:
+    def __init__(self, board: Board) -> None:
         super().__init__()
         self._board = board
 
-    def suggest(self, trial_id: str) -> dict[str, Any] | str:
+    def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
         board = self._board
-        task, board.upcoming = board.upcoming or board.feed.next(), None
-        if task is None:
+        if board.is_drained:
             return Searcher.FINISHED
-        board.tasks[trial_id] = task
-        return {"workers": task[0].variant.recipe.train.workers, "task": _Opaque(cloudpickle.dumps(task))}
+        if (task := board.take(trial_id)) is None:
+            return None
+        return {"workers": width(task[0]), "reports": board.feed.stops_early, "task": _Opaque(cloudpickle.dumps(task))}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         if not error:
-            self._board.finish(trial_id)
+            self._board.ended(trial_id)
 
     def get_state(self) -> dict[str, Any]:
         return {}
@@ -102,31 +87,36 @@ class _Opaque(bytes):
 
 
 class _Stopper(FIFOScheduler):
-    def __init__(self, board: _Board) -> None:
+    def __init__(self, board: Board) -> None:
         super().__init__()
         self._board = board
 
     def on_trial_result(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> str:
-        training, _ = self._board.tasks[trial.trial_id]
-        return self.STOP if "step" in result and self._board.feed.should_stop(training, result) else self.CONTINUE
+        return self.STOP if "step" in result and self._board.should_stop(trial.trial_id, result) else self.CONTINUE
 
 
 class _Watch(tune.Callback):
-    def __init__(self, board: _Board) -> None:
+    def __init__(self, board: Board) -> None:
         self._board = board
         self._ticked_at = 0.0
 
     def on_trial_start(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
-        training, own = self._board.tasks[trial.trial_id]
-        self._board.running[training] = own
+        self._board.started(trial.trial_id)
+
+    def on_trial_recover(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
+        self._board.interrupted(trial.trial_id)
 
     def on_trial_error(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
         error = trial.get_error() or RuntimeError("no cause is known")
-        cause = f"The worker died, perhaps for lack of memory. {describe(error)}"
-        self._board.tasks[trial.trial_id][0].folder.end(Ending("failed", cause=cause))
-        self._board.finish(trial.trial_id)
+        if isinstance(error, exceptions.RayTaskError):
+            death = failure_from(error.cause)
+        else:
+            death = Ending(
+                "failed", cause=f"The worker died, perhaps for lack of memory. {describe(error)}", lacking="host"
+            )
+        self._board.ended(trial.trial_id, death)
 
     def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
         if time.monotonic() - self._ticked_at > TICK_SECONDS:
-            self._ticked_at = time.monotonic()
             self._board.tell()
+            self._ticked_at = time.monotonic()

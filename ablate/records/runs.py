@@ -4,6 +4,7 @@ import logging
 import os
 import sqlite3
 import time
+from collections import defaultdict
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -167,12 +168,21 @@ class StudyRuns:
         self._client.set_experiment_tag(self._experiment, DESCRIPTION, text)
 
     def _existing_runs(self) -> dict[str, _Run]:
-        runs, token = {}, None
+        found: dict[str, list[_Run]] = defaultdict(list)
+        token = None
         while True:  # a study's name holds no quote, so it is safe in a filter
             page = self._client.search_runs(
                 [self._experiment], f"tags.`{STUDY}` = '{self._study.name}'", page_token=token
             )
             for run in page:
-                runs[run.data.tags[IDENTITY]] = _Run(run.info.run_id, run.info.status, run.data.tags, run.data.metrics)
+                found[run.data.tags[IDENTITY]].append(
+                    _Run(run.info.run_id, run.info.status, run.data.tags, run.data.metrics)
+                )
             if not (token := page.token):
-                return runs
+                break
+        for twins in found.values():
+            twins.sort(key=lambda run: STATE not in run.tags)
+            for twin in twins[1:]:  # made by a call that was repeated, its answer having been lost
+                if STATE not in twin.tags:
+                    self._client.delete_run(twin.id)
+        return {identity: twins[0] for identity, twins in found.items()}

@@ -21,6 +21,7 @@ from .space import Point, build_point, contains, inference_points, settings_at, 
 
 CONTEXTS = 12  # combinations in which a level is tried, before it is refused as unable to run
 FRUITLESS_PROPOSALS = 60  # in a row, each invalid or a known training, after which the space counts as used up
+STOPPED_CHECKPOINTS = 8
 TOO_SLOW = -1e9  # below any score; the overshoot is taken off too, which steers towards the limit
 
 
@@ -62,15 +63,15 @@ class Search:
         # Other data, base settings or goals make another search, even under the same name.
         base = {key: setting.value for key, setting in study.base.items()}
         task = digest(study.file.trainer, base, maker.splits.training_set(None, 1.0), self._metric, self._seed)
-        self._journal_name = f"searches/{study.name}-{task}.json"
-        journal = maker.store.get(self._journal_name) or {"attempts": [], "seconds": 0.0}
-        self._stops_early = self.settings.stop_early and not self.settings.times_trials
+        self.journal = f"searches/{study.name}-{task}.json"
+        journal = maker.store.get(self.journal) or {"attempts": [], "seconds": 0.0}
+        self.stops_early = self.settings.stop_early and not self.settings.times_trials
         self._started = time.monotonic() - journal["seconds"]
         self._searcher = Searcher(
             self._trained,
             self._seed + len(journal["attempts"]),  # or a resumed search would repeat its random start
             min(variant.recipe.train.epochs for variant in variants),
-            stop_early=self._stops_early,
+            stop_early=self.stops_early,
             costs=self.settings.pareto,
         )
         self.attempts: dict[Training, Attempt] = {}
@@ -78,6 +79,7 @@ class Search:
         space = digest([[f.name, [level.name for level in f.levels], str(f.span), f.when] for f in self._trained])
         self._space, self.used_up = space, journal.get("used_up") == space
         self.round_size = math.inf
+        self._checkpointed: dict[Training, int] = {}  # epochs done
         self._waiting: deque[Attempt] = deque()
         for entry in journal["attempts"]:
             self._recall(entry["point"], charged=entry["charged"], stopped_key=entry["stopped"])
@@ -122,6 +124,8 @@ class Search:
     def finished(self, training: Training) -> None:
         if not self.settings.times_trials:  # else after the round, when latency can be measured undisturbed
             self._tell(self.attempts[training])
+        if self.attempts[training].stopped:
+            self._thin_checkpoints(training)
 
     def conclude_finished(self) -> None:
         waiting = {attempt.training for attempt in self._waiting}
@@ -145,11 +149,25 @@ class Search:
 
     def save(self) -> None:
         attempts = [
-            {"point": each.point, "charged": each.charged, "stopped": each.training.key if each.stopped else None}
+            {
+                "point": each.point,
+                "charged": each.charged,
+                "training": each.training.key,
+                "stopped": each.training.key if each.stopped else None,
+            }
             for each in self.attempts.values()
         ]
         journal = {"attempts": attempts, "seconds": time.monotonic() - self._started}
-        self.plan.store.put(self._journal_name, journal | {"used_up": self._space if self.used_up else None})
+        self.plan.store.put(self.journal, journal | {"used_up": self._space if self.used_up else None})
+
+    def _thin_checkpoints(self, stopped: Training) -> None:
+        """Of the trainings that were stopped, those that came furthest are the likeliest to be wanted whole."""
+        stopped.folder.drop_checkpoints(keep=1)
+        self._checkpointed[stopped] = len(stopped.folder.progress().curve)
+        if len(self._checkpointed) > STOPPED_CHECKPOINTS:
+            least = min(self._checkpointed, key=self._checkpointed.__getitem__)
+            del self._checkpointed[least]
+            least.folder.drop_checkpoints()
 
     def _propose(self) -> Attempt | None:
         for _ in range(FRUITLESS_PROPOSALS if self.to_propose else 0):
@@ -182,7 +200,7 @@ class Search:
         self._add(attempt)
         for row in folder.progress().curve:
             self._told_to_stop(attempt, row)
-        attempt.stopped = self._stops_early and stopped_key == folder.key and not folder.ending()
+        attempt.stopped = self.stops_early and stopped_key == folder.key and not folder.ending()
         unsettled = any(self._unsettled(read_outcome(trial)) for trial in attempt.trials)
         if unsettled and not attempt.stopped:
             self._waiting.append(attempt)

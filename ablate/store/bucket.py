@@ -4,20 +4,17 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from botocore import exceptions
-
 from .. import s3
-from ..errors import InputError
-from .medium import BusyError, Listed, OutageError, patiently
+from ..outages import patiently
+from .medium import BusyError, Listed
 
 RENEW_SECONDS = 3
 POLL_SECONDS = 0.5
 STALE_POLLS = 40  # a lease that looks the same this often has lost its holder; counting needs no shared clock
-_NETWORK = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
 
 
 @dataclass(frozen=True)
@@ -58,6 +55,9 @@ class Bucket:
     def remove(self, name: str) -> None:
         with self._reaching(name):
             s3.client().delete_object(Bucket=self.bucket, Key=self._key(name))
+
+    def tidy(self) -> None:
+        """S3 has no folders."""
 
     @contextmanager
     def lock(self, name: str, wait: bool) -> Iterator[None]:
@@ -120,20 +120,5 @@ class Bucket:
     def _key(self, name: str) -> str:
         return f"{self.prefix}/{name}".strip("/")
 
-    @contextmanager
-    def _reaching(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except _NETWORK as error:
-            raise OutageError(f"{self.address} cannot be reached ({type(error).__name__}).") from error
-        except exceptions.BotoCoreError as error:
-            raise InputError(f"{self.address}: {error}. Check this machine's AWS keys and endpoint.") from error
-        except exceptions.ClientError as error:
-            code, status = error.response["Error"]["Code"], error.response["ResponseMetadata"]["HTTPStatusCode"]
-            if status >= 500 or status in (408, 429) or code == "RequestTimeout":
-                raise OutageError(f"{self.address} answers {code}.") from error
-            if status == 404 and code != "NoSuchBucket":
-                raise FileNotFoundError(f"{self.address}/{name} does not exist.") from error
-            if status in (409, 412):
-                raise FileExistsError(name) from error
-            raise InputError(f"{self.address} answers {code}. Check the bucket's name, and the AWS keys.") from error
+    def _reaching(self, name: str) -> AbstractContextManager[None]:
+        return s3.reaching(self.address, name)

@@ -15,6 +15,7 @@ from .keys import digest
 OWN_PACKAGES = frozenset({"ablate", "ablate_trainers"})
 # These declare settings and interfaces. What they decide reaches a key as resolved settings.
 DECLARATIONS = frozenset({"ablate.errors", "ablate.hardware", "ablate.plugins", "ablate.protocol", "ablate.recipe"})
+DECLARATIONS |= {"ablate.data.remote"}  # it only fetches files, and their content has its own key
 
 
 def code_digests(roots: Iterable[str]) -> dict[str, str]:
@@ -37,6 +38,12 @@ def code_digests(roots: Iterable[str]) -> dict[str, str]:
             digests[module] = code
         pending += imports
     return dict(sorted(digests.items()))
+
+
+def source_digests(modules: Iterable[str]) -> dict[str, str]:
+    """Of the files as they are, which is far quicker. A module that is not found is left out."""
+    paths = {module: _source_of(module) for module in modules}
+    return {module: digest(path.read_text("latin-1")) for module, path in paths.items() if path}
 
 
 def code_key(*roots: str) -> str:

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from ..outages import OutageError, patiently
 from .files import write_bytes
-from .medium import BusyError, Listed, OutageError, patiently
+from .medium import BusyError, Listed
 
 _PASSING = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.EHOSTDOWN}
 
@@ -55,6 +56,11 @@ class Folder:
     def remove(self, name: str) -> None:
         with self._reaching():
             (self.root / name).unlink(missing_ok=True)
+
+    def tidy(self) -> None:
+        for folder in sorted(self.root.glob("*/**/"), reverse=True):
+            with suppress(OSError):  # not empty
+                folder.rmdir()
 
     @contextmanager
     def lock(self, name: str, wait: bool) -> Iterator[None]:

@@ -9,9 +9,10 @@ import platformdirs
 
 from .. import s3
 from ..boxes.detections import Array
+from ..outages import patiently
 from . import files
 from .folder import Folder
-from .medium import Listed, Medium, patiently
+from .medium import Listed, Medium
 
 LOCK = ".lock"
 

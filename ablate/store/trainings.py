@@ -9,6 +9,7 @@ from .files import PARTIAL, DamagedError
 from .store import Store
 
 Curve = list[dict[str, float]]  # one row of metrics per step, with its `step`
+Memory = Literal["gpu", "host"]
 
 CHECKPOINT = "checkpoint"
 KEPT_CHECKPOINTS = 2  # the older one serves if the newer is damaged
@@ -20,7 +21,7 @@ class Ending:
     seconds: float = 0.0
     cause: str = ""
     trace: str = ""
-    out_of_memory: bool = False
+    lacking: Memory | None = None  # the memory that ran out
 
 
 @dataclass(frozen=True)
@@ -63,10 +64,13 @@ class TrainingFolder:
         self.store.put(f"{self.name}/ending.json", asdict(ending))
         self.drop_checkpoints()
 
+    def forget_failure(self) -> None:
+        self.store.remove(f"{self.name}/failure.json")
+
     def begin(self, manifest: dict[str, Any]) -> None:
         """Call with the folder's lock held."""
         for name in self.store.listing(self.name):
-            if name.rpartition("/")[2].startswith((PARTIAL, "failure")):
+            if PARTIAL in name:
                 self.store.remove(name)
         self.store.put(f"{self.name}/manifest.json", manifest)
 

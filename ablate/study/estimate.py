@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import psutil
 
-from ..hardware import gpu_capabilities
+from ..hardware import gpu_count
 from .plan import Plan
 from .trainers import load_trainer
 from .trials import Training
@@ -34,7 +34,7 @@ def estimate(plan: Plan, trainings: list[Training], gpu: bool) -> Estimate:
     if not trainings:
         return Estimate(0.0, 0, "nothing is left to train")
 
-    lanes = len(gpu_capabilities()) if gpu else psutil.cpu_count() or 1
+    lanes = gpu_count() if gpu else psutil.cpu_count() or 1
     past = [
         (cost.operations, ending.seconds * training.variant.recipe.train.workers)
         for training in plan.trainings

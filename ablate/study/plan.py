@@ -18,6 +18,8 @@ from .splits import Splits
 from .study import Study
 from .trials import Training, Trial, TrialMaker, Variant, describe_levels
 
+RECORDS = "studies"
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -38,19 +40,26 @@ class Plan:
         """Of the study's summary, report and bundle."""
         return self.store.local_results / self.study.name
 
-    def record(self, precision: Precision | None = None) -> None:
-        """Keeps what later plans need: the splits, kept trainings, and what each training was made from."""
+    def record(self, precision: Precision | None = None, others: Iterable[Trial] = (), journal: str = "") -> None:
+        """For later plans: the splits, kept trainings, and what each training was made from. For `clean`: what this
+        study needs, which takes in `others` and the trainings in a search's `journal`."""
         self.splits.record(self.store)
         trainings = self.trainings
         for training in trainings:
             if training.key != training.own_key:
                 TrainingFolder(self.store, training.own_key).keep(training.key)
         keys = {training_label(trials): training.key for training, trials in trainings.items()}
-        self.store.put(_record_name(self.study.name), {"trainings": keys, "precision": precision})
+        used = [*self.trials, *others]
+        needs = {
+            "needed": sorted({each.key for trial in used for each in (trial.training, trial.training.start) if each}),
+            "files": sorted({name for trial in used for each in trial.stages.values() for name in vars(each).values()}),
+            "journal": journal,
+        }
+        self.store.put(record_name(self.study.name), {"trainings": keys, "precision": precision} | needs)
 
     def reasons(self) -> dict[Training, str]:
         """Why each training that has to run must run."""
-        last_keys = (self.store.get(_record_name(self.study.name)) or {"trainings": {}})["trainings"]
+        last_keys = (self.store.get(record_name(self.study.name)) or {"trainings": {}})["trainings"]
         return {
             training: _reason(training, last_keys.get(training_label(trials)))
             for training, trials in self.trainings.items()
@@ -60,11 +69,11 @@ class Plan:
 
 def last_precision(store: Store, study: str) -> Precision | None:
     """The default precision of the machines that last ran this study."""
-    return (store.get(_record_name(study)) or {}).get("precision")
+    return (store.get(record_name(study)) or {}).get("precision")
 
 
-def _record_name(study: str) -> str:
-    return f"studies/{study}.json"
+def record_name(study: str) -> str:
+    return f"{RECORDS}/{study}.json"
 
 
 def by_training(trials: Iterable[Trial]) -> dict[Training, list[Trial]]:

@@ -41,11 +41,7 @@ def shipped_studies() -> dict[str, Path]:
 
 def load_study(study: str | Path, data: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Study:
     path = _find(study)
-    with path.open("rb") as handle:
-        document = parse_document(handle.read(MAX_BYTES + 1), str(study))
-    if not isinstance(document.value, dict):
-        raise InputError(f"{study}: a study file holds keys and values, starting with `name:` and `data:`.")
-    document.value.setdefault("name", path.stem)
+    document = _read(path, str(study))
     overrides = dict(overrides or {}) | ({} if data is None else {"data": str(data)})
     recipe_overrides = _override(document, overrides)
     if document.value.get("data") is None:
@@ -84,6 +80,10 @@ def load_study(study: str | Path, data: str | Path | None = None, overrides: Map
     return Study(file, document, folder, base | recipe_overrides, factors)
 
 
+def study_name(path: Path) -> str:
+    return str(_read(path, str(path)).value["name"])
+
+
 def parse_overrides(assignments: list[str]) -> dict[str, Any]:
     """`KEY=VALUE` words, each value read as in a study file."""
     overrides = {}
@@ -93,6 +93,15 @@ def parse_overrides(assignments: list[str]) -> dict[str, Any]:
             raise InputError(f"--set {assignment}: write KEY=VALUE, such as train.epochs=2.")
         overrides[key.strip()] = parse_document(value, f"--set {key}").value
     return overrides
+
+
+def _read(path: Path, source: str) -> Document:
+    with path.open("rb") as handle:
+        document = parse_document(handle.read(MAX_BYTES + 1), source)
+    if not isinstance(document.value, dict):
+        raise InputError(f"{source}: a study file holds keys and values, starting with `name:` and `data:`.")
+    document.value.setdefault("name", path.stem)
+    return document
 
 
 def _find(study: str | Path) -> Path:

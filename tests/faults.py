@@ -1,0 +1,94 @@
+"""A study that can be disturbed while it runs, and the checks that it lost nothing."""
+
+import json
+import os
+import shutil
+import signal
+import time
+from collections import Counter
+from contextlib import contextmanager
+
+from command_line import TESTS, start
+from simulated import run_in_process, write_data, write_study
+
+FACTORS = {"train.lr": [0.01, 0.1], "suppress.iou": [0.3, 0.6]}
+
+
+class Disturbed:
+    def __init__(self, folder, name="disturbed", epochs=8, epoch_seconds=0.4, base=None, **keys):
+        self.folder, self.name, self.epochs, self._log = folder, name, epochs, folder / "epochs.log"
+        self.project = folder / "project"
+        self.project.mkdir()
+        for module in ("simulated.py", "witness.py"):
+            shutil.copy(TESTS / module, self.project)
+        self.data, self._keys = write_data(folder / "data", train=4, val=10, test=4), {"seeds": 1, "factors": FACTORS}
+        self._keys |= keys
+        own = {"train.epochs": epochs, "train.epoch_seconds": epoch_seconds, "train.log": str(self._log)} | (base or {})
+        write_study(self.project, self.data, name=name, trainer="witness:Witness", base=own, **self._keys)
+
+    def log(self):
+        return [json.loads(line) for line in self._log.read_text().splitlines()] if self._log.exists() else []
+
+    @contextmanager
+    def running(self, ray, results, *arguments, environment=None):
+        options = ["--address", ray.address, "--results", results, "--json", *arguments]
+        variables = ray.variables | {"PYTHONPATH": ""} | (environment or {})
+        with start("run", "study.yaml", *options, cwd=self.project, environment=variables) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    def wait_for_epochs(self, process, count=3):
+        """Until some training has ended `count` more epochs. Returns its last row."""
+        before, deadline = len(self.log()), time.monotonic() + 300
+        while True:
+            fresh = self.log()[before:]
+            for training, seen in Counter(str(row["training"]) for row in fresh if not row["rank"]).most_common(1):
+                if seen >= count:
+                    return [row for row in fresh if str(row["training"]) == training and not row["rank"]][-1]
+            assert process.poll() is None and time.monotonic() < deadline, process.kill() or process.communicate()
+            time.sleep(0.02)
+
+    def repeated_epochs(self):
+        """The most that any one training ran twice."""
+        runs = Counter((str(row["training"]), row["step"]) for row in self.log() if not row["rank"])
+        repeats = Counter()
+        for (training, _), count in runs.items():
+            repeats[training] += count - 1
+        return max(repeats.values())
+
+    def assert_undisturbed(self, summary):
+        calm = self.folder / "calm"
+        calm.mkdir()
+        expected = run_in_process(write_study(calm, self.data, base={"train.epochs": self.epochs}, **self._keys), calm)
+        kept = ("levels", "seed", "status", "metrics")
+        theirs, ours = ([{key: trial[key] for key in kept} for trial in s["trials"]] for s in (expected[2], summary))
+        assert ours == theirs and {trial["status"] for trial in ours} == {"ok"}
+
+
+def summary_of(process, code=0):
+    out, err = process.communicate(timeout=600)
+    assert process.returncode == code and "Traceback" not in err, err
+    return json.loads(out), err
+
+
+def kill_and_truncate(row, checkpoints):
+    """Stops that row's worker, cuts each training's newest checkpoint short, and kills the worker."""
+    os.kill(row["pid"], signal.SIGSTOP)
+    found = sorted(checkpoints.glob("*/*/checkpoint*.safetensors"), key=lambda path: (len(path.name), path.name))
+    newest = {path.parent: path for path in found}.values()
+    assert newest
+    for path in newest:
+        os.truncate(path, path.stat().st_size // 2)
+    os.kill(row["pid"], signal.SIGKILL)
+
+
+def assert_one_finished_run_per_trial(uri, summary):
+    import mlflow
+
+    client = mlflow.MlflowClient(uri)
+    runs = client.search_runs([client.get_experiment_by_name(summary["name"]).experiment_id])
+    assert [run.info.status for run in runs] == ["FINISHED"] * (len(summary["trials"]) + 1)  # the study has one too
+    logged = sorted(run.data.metrics["ap"] for run in runs if "mlflow.parentRunId" in run.data.tags)
+    assert logged == sorted(trial["metrics"]["ap"] for trial in summary["trials"])
