@@ -9,12 +9,14 @@ import numpy as np
 
 from ..boxes.detections import Detections
 from ..errors import InputError, suggest
+from ..s3 import is_s3
 from .classes import among, keep_classes, settle_typos
 from .cleaning import clean
 from .dataset import Dataset, Image, Problem
 from .facts import inspect_images
 from .groups import assign_groups, leak_problems
 from .merging import merge, no_boxes, unite_classes, with_classes
+from .mirror import mirror, pinned, with_addresses
 from .readers.formats import read_labels
 from .readers.labels import CLIP, Labels, class_key, counted, some
 from .readers.tree import Tree
@@ -23,7 +25,7 @@ from .splits import assign_splits
 
 
 def load_dataset(data: str | Path | Sequence[Source], *, recorded: Mapping[str, str] | None = None) -> Dataset:
-    """Reads a folder, a label file or several sources, in whichever format. `scenes` names the generated data.
+    """Reads a folder, a label file or several sources, here or in S3, in any format. `scenes` is the generated data.
 
     `recorded` maps an image's digest to the split that an earlier run gave it. Such an image never moves, unless the
     user's own split says so.
@@ -32,22 +34,38 @@ def load_dataset(data: str | Path | Sequence[Source], *, recorded: Mapping[str, 
     if all(source.role == "heads" for source in sources):
         raise InputError("The data needs at least one source whose `role` is `objects`.")
     thumbnails: dict[str, bytes] = {}
+    parts = [read_source(source, number, thumbnails) for number, source in enumerate(sources, 1)]
+    dataset = join_sources(parts, sources)
+    images, alike = assign_groups(dataset.images, thumbnails)
+    train_only = np.repeat([source.split == "train" for source in sources], [len(part) for part in parts])
+    images = assign_splits(images, np.asarray(dataset.labelled.any(axis=1)), train_only, recorded or {})
+    leaks = tuple(leak_problems(images, alike))
+    if any(is_s3(source.path) for source in sources):
+        leaks = _addressed(leaks)
+    return replace(dataset, images=tuple(images), problems=dataset.problems + leaks)
+
+
+def read_source(source: Source, number: int, thumbnails: dict[str, bytes]) -> Dataset:
+    """One source's images, with the splits and groups that it states. Their thumbnails are added to `thumbnails`."""
     try:
         with np.errstate(all="ignore"):  # damaged numbers are found by the checks, not by warnings
-            parts = [_load_source(source, number, thumbnails) for number, source in enumerate(sources, 1)]
-    except OSError as error:
-        raise InputError(f"{error.filename}: {error.strerror}.") from error
+            return _read_source(source, number, thumbnails)
+    except (InputError, OSError) as error:
+        message = f"{error.filename}: {error.strerror}." if getattr(error, "filename", None) else str(error)
+        raise InputError(with_addresses(message) if is_s3(source.path) else message) from error
+
+
+def join_sources(parts: Sequence[Dataset], sources: Sequence[Source]) -> Dataset:
     known = {category.name for part in parts for category in part.classes}
     parts = [_narrow(part, source, known) for part, source in zip(parts, sources, strict=True)]
     dataset = merge(parts, [part.images[0].camera or f"source{number}" for number, part in enumerate(parts, 1)])
-    dataset = _mark_labelled(dataset, sources, [len(part) for part in parts])
-    images, alike = assign_groups(dataset.images, thumbnails)
-    pinned = np.repeat([source.split == "train" for source in sources], [len(part) for part in parts])
-    images = assign_splits(images, np.asarray(dataset.labelled.any(axis=1)), pinned, recorded or {})
-    return replace(dataset, images=tuple(images), problems=dataset.problems + tuple(leak_problems(images, alike)))
+    return _mark_labelled(dataset, sources, [len(part) for part in parts])
 
 
-def _locate(path: Path) -> Path:
+def locate(path: Path) -> Path:
+    """The folder or label file on this machine. For an S3 address, that is a mirror, brought up to date."""
+    if is_s3(path):
+        return mirror(path)
     if str(path) == "scenes" and not path.exists():
         from .scenes.folder import scenes_folder  # only generated data pays for this import
 
@@ -58,8 +76,8 @@ def _locate(path: Path) -> Path:
     return found
 
 
-def _load_source(source: Source, number: int, thumbnails: dict[str, bytes]) -> Dataset:
-    path = _locate(source.path)
+def _read_source(source: Source, number: int, thumbnails: dict[str, bytes]) -> Dataset:
+    path = locate(source.path)
     tree = Tree(path)
     files = read_labels(path, tree, source)
     if not any(labels.images for labels in files):
@@ -70,28 +88,33 @@ def _load_source(source: Source, number: int, thumbnails: dict[str, bytes]) -> D
     unlisted = _unlisted_images(files, tree) if path.is_dir() else ()
     # A class that one split's file lacks is still labelled there.
     classes = unite_classes([labels.classes for labels in files])
+    copies = {one.path: pinned(one.path) for labels in files for one in labels.images} if is_s3(source.path) else {}
     parts = []
     while files:
         labels = files.pop(0)
-        facts = inspect_images([image.path for image in labels.images])
+        facts = inspect_images([copies.get(image.path, image.path) for image in labels.images])
         thumbnails.update((one.digest, one.thumbnail) for one in facts)
         part = with_classes(clean(labels, facts), classes)
         part.labelled[:] = labels.labelled
         parts.append(part)
     dataset = merge(parts, [""] * len(parts))
-    dataset = replace(
-        dataset, images=_place_images(dataset, source, number, tree), problems=dataset.problems + unlisted
-    )
-    return dataset
+    images, problems = _place_images(dataset, source, number, tree), dataset.problems + unlisted
+    if copies:
+        images, problems = tuple(replace(image, path=copies[image.path]) for image in images), _addressed(problems)
+    return replace(dataset, images=images, problems=problems)
+
+
+def _addressed(problems: Sequence[Problem]) -> tuple[Problem, ...]:
+    return tuple(replace(one, file=with_addresses(one.file), message=with_addresses(one.message)) for one in problems)
 
 
 def _narrow(dataset: Dataset, source: Source, known: set[str]) -> Dataset:
     """Keeps to the source's `classes` and `role`. `known` has the class names of all sources."""
     for name in source.classes or ():
         if class_key(name) not in map(class_key, known):
-            raise InputError(f'{source.path}: `classes` lists "{name}", which the data lacks. {suggest(name, known)}')
+            raise InputError(f'{source.place}: `classes` lists "{name}", which the data lacks. {suggest(name, known)}')
     if source.classes is not None:
-        dataset = keep_classes(dataset, source.classes, str(source.path))
+        dataset = keep_classes(dataset, source.classes, source.place)
     return _as_heads(dataset) if source.role == "heads" else dataset
 
 
@@ -143,7 +166,7 @@ def _names(dataset: Dataset, key: str, source: Source, tree: Tree) -> list[str]:
     matches = [pattern.search(path) for path in paths]
     if not any(matches):
         raise InputError(
-            f'{source.path}: the `{key}` pattern "{text}" matches no image path, such as {paths[0]}. '
+            f'{source.place}: the `{key}` pattern "{text}" matches no image path, such as {paths[0]}. '
             "Use ? and * as in `C?_P??`, or a regular expression with the name in parentheses."
         )
     return ["/".join(filter(None, match.groups())) or match[0] if match else "" for match in matches]

@@ -4,7 +4,9 @@ import re
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator
+
+from ..s3 import is_s3, split
 
 MissingLabels = Literal["empty", "skip"]
 
@@ -18,7 +20,7 @@ class Source(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
-    path: Path
+    path: Path  # or an S3 address, of whose two slashes it keeps one
     camera: str | None = None
     group: str | None = None
     split: Literal["train", "val", "test", "auto"] | None = None  # None keeps the source's own; auto makes a new one
@@ -27,6 +29,22 @@ class Source(BaseModel):
     )  # those that it labels; None for all that it names
     role: Literal["objects", "heads"] = "objects"  # a heads source only feeds head co-training
     missing_labels: MissingLabels | None = None  # what an image with no YOLO file is: background, or left out
+
+    @property
+    def place(self) -> str:
+        """The path as the user would write it."""
+        return "s3://" + "/".join(filter(None, split(self.path))) if is_s3(self.path) else str(self.path)
+
+    @field_serializer("path", when_used="json")
+    def _as_place(self, _: Path) -> str:
+        return self.place
+
+    @field_validator("path")
+    @classmethod
+    def _names_a_bucket(cls, path: Path) -> Path:
+        if is_s3(path):
+            split(path)
+        return path
 
     @field_validator("camera", "group")
     @classmethod
