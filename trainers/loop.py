@@ -26,9 +26,18 @@ AVERAGED_SHARE = 0.1  # of the training's steps
 
 
 def fit(
-    objective: M, loader: Loader, job: Job, handle: Handle, device: torch.device, detector: Callable[[M], Detector]
+    objective: M,
+    loader: Loader,
+    job: Job,
+    handle: Handle,
+    device: torch.device,
+    detector: Callable[[M], Detector],
+    loader_at: Callable[[int], Loader] | None = None,
 ) -> M:
-    """Trains `objective`, a module from a `Batch` to named losses. Returns it, or its moving average."""
+    """Trains `objective`, a module from a `Batch` to named losses. Returns it, or its moving average.
+
+    `loader_at` is asked before each epoch for a loader of the same length, such as one with mined labels.
+    """
     settings: LoopTrain = job.recipe.train
     steps = settings.epochs * len(loader)
     precision = settings.precision or native_precision(device.type == "cuda")
@@ -46,9 +55,10 @@ def fit(
         scaler.load_state_dict(checkpoint.state["scaler"])
     forward: nn.Module = objective
     if job.rank.count > 1:  # static_graph tolerates backbone layers that feed no level
-        forward = DistributedDataParallel(objective, broadcast_buffers=False, static_graph=True)
+        forward = DistributedDataParallel(objective, forward_sync_buffers=False, static_graph=True)
 
     for epoch in range(checkpoint.step if checkpoint else 0, settings.epochs):
+        loader = loader_at(epoch) if loader_at else loader
         seed_torch(job.seed, epoch + 1, job.rank.index)  # for dropout and the like
         objective.train()
         sums: dict[str, Tensor] = {}

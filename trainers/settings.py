@@ -1,6 +1,7 @@
 """The recipe keys that the input pipeline and the loop read, for every family that uses them. No torch."""
 
 import math
+from dataclasses import replace
 from typing import Annotated, Literal, TypeVar
 
 import numpy as np
@@ -18,11 +19,14 @@ WEIGHT_DECAYS = {"sgd": 1e-4, "adam": 0.0, "adamw": 0.05}
 MOMENTA = {"sgd": 0.9, "adam": 0.8, "adamw": 0.8}
 BATCHES = {0: 2, 500: 4, 2000: 8, 8000: 16}  # by the fewest views that get each
 MAX_WARMUP_STEPS = 500
+DIFFICULTY = np.array([0.5, 1, 1, 0, 0.5, 1])  # per step of blur, expression, illumination, invalid, occlusion, pose
 
 
 class PipelineInput(Input):
     target: BoxKind = "full"
     """The box to learn: the `full` extent of an object, or its `visible` part."""
+    max_difficulty: NonNegative | None = None
+    """A face whose WIDER FACE attributes add up to more than this becomes an ignore region. The source uses 2."""
     flip: bool = True
     """Mirror half of the images."""
     crop: Literal["none", "min_iou", "visibility"] = "none"
@@ -72,12 +76,26 @@ def labelled_images(data: Dataset, settings: PipelineInput) -> Dataset:
         )
     if not data.labelled.any(axis=1).all():
         data = data.take(np.flatnonzero(data.labelled.any(axis=1)))
-    return data.with_boxes(settings.target)
+    return with_targets(data, settings)
+
+
+def with_targets(data: Dataset, settings: PipelineInput) -> Dataset:
+    """The data as it is learnt: the chosen kind of box, and no face that is too difficult."""
+    data = data.with_boxes(settings.target)
+    flat = data.truth.flat.but()
+    if settings.max_difficulty is None or "attributes" not in flat.extras:
+        return data
+    flat.extras["ignore"] = flat.extras["ignore"] | (flat.extras["attributes"] @ DIFFICULTY > settings.max_difficulty)
+    if flat.extras["ignore"].all():
+        raise SettingError("input.max_difficulty", "every face is more difficult than this. Raise it, or remove it.")
+    return replace(data, truth=replace(data.truth, flat=flat))
 
 
 def resolve_loop(recipe: R, data: Dataset, lr_factor: float = 1.0) -> R:
     """Fills the shared and the loop's defaults. `data` comes from `labelled_images`."""
     recipe = resolve_shared(recipe, data)
+    if "attributes" not in data.truth.flat.extras:  # not refused: the data of a pre-training may have them
+        recipe = recipe.but(input=recipe.input.but(max_difficulty=None))
     train = recipe.train
     views = len(data) * math.prod(recipe.input.tiles)
     batch = train.batch or math.lcm(max(size for fewest, size in BATCHES.items() if views >= fewest), train.workers)

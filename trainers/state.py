@@ -6,6 +6,8 @@ from torch.optim import Optimizer
 
 from ablate.protocol import Weights
 
+_GROUPS = "class_groups"
+
 
 def weights_of(module: nn.Module) -> Weights:
     return _arrays(module.state_dict())
@@ -14,6 +16,24 @@ def weights_of(module: nn.Module) -> Weights:
 def load_weights(module: nn.Module, weights: Weights) -> None:
     """Fills every tensor of the module. `weights` may hold more."""
     module.load_state_dict({name: torch.tensor(weights[name]) for name in module.state_dict()})
+
+
+def mark_class_rows(layer: nn.Module, groups: int = 1) -> None:
+    """Tells `warm_start` that the layer's outputs are `groups` runs, each of which ends with one row per class."""
+    vars(layer)[_GROUPS] = groups
+
+
+def warm_start(module: nn.Module, initial: Weights) -> None:
+    """Takes an earlier training's weights. A branch that it dropped, and classes added since, keep their own."""
+    weights = weights_of(module)
+    for name in weights.keys() & initial.keys():
+        groups = getattr(module.get_submodule(name.rpartition(".")[0]), _GROUPS, None)
+        if groups is None:
+            weights[name] = initial[name]
+        else:
+            known = initial[name].reshape(groups, -1)
+            weights[name].reshape(groups, -1)[:, : known.shape[1]] = known
+    load_weights(module, weights)
 
 
 def optimizer_arrays(optimizer: Optimizer) -> Weights:

@@ -21,7 +21,7 @@ class TorchvisionRecipe(LoopRecipe):
 
 class TorchvisionTrainer(Trainer[TorchvisionRecipe]):
     recipe = TorchvisionRecipe
-    abilities = Abilities(resume=True, candidates=True, workers=True, tiles=True)
+    abilities = Abilities(resume=True, candidates=True, workers=True, tiles=True, warm_start=True)
 
     def resolve(self, recipe: TorchvisionRecipe, data: Dataset) -> TorchvisionRecipe:
         return resolve_loop(recipe, labelled_images(data, recipe.input), lr_factor=0.15)  # its head has no norms
@@ -30,11 +30,13 @@ class TorchvisionTrainer(Trainer[TorchvisionRecipe]):
         from .devices import training_process
         from .loop import fit
         from .pipeline.loader import Loader
-        from .state import weights_of
+        from .state import warm_start, weights_of
 
         with training_process(job) as device:
             loader = Loader.for_job(job, labelled_images(job.data, job.recipe.input))
-            return weights_of(fit(_build(job.recipe, len(job.data.classes)), loader, job, handle, device, _detector))
+            objective = _build(job.recipe, len(job.data.classes))
+            warm_start(objective, job.initial or {})
+            return weights_of(fit(objective, loader, job, handle, device, _detector))
 
     def load(
         self, recipe: TorchvisionRecipe, classes: tuple[Category, ...], weights: Weights, device: Device
@@ -52,6 +54,8 @@ def _build(recipe: TorchvisionRecipe, classes: int) -> Any:
     from torchvision.models.detection import RetinaNet
     from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 
+    from .state import mark_class_rows
+
     class Objective(nn.Module):  # the loop wants a module from a batch to named losses
         def __init__(self) -> None:
             super().__init__()
@@ -59,6 +63,7 @@ def _build(recipe: TorchvisionRecipe, classes: int) -> Any:
             backbone = resnet_fpn_backbone(backbone_name=recipe.model.backbone, returned_layers=[2, 3, 4], **options)
             self.net = RetinaNet(backbone, classes, anchor_generator=_anchors(), nms_thresh=1.0)  # ablate suppresses
             self.net.transform.resize = lambda image, target: (image, target)  # and has already resized
+            mark_class_rows(self.net.head.classification_head.cls_logits, 9)  # per anchor; lets retraining add classes
 
         def forward(self, batch: Any) -> Any:
             truth = zip(batch.objects.boxes, batch.objects.labels, batch.objects.valid, strict=True)

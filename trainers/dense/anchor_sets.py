@@ -42,6 +42,8 @@ def anchor_shapes(model: DenseModel, canvas: tuple[int, int], sizes: Array) -> t
             f"the levels {list(model.strides)} each need the same number of anchors, but get "
             f"{[len(shapes) for shapes in levels]}. Change the list, or set model.strides.",
         )
+    if model.arch == "guided" and len(levels[0]) > 1:
+        raise SettingError("model.anchors", "guided has one anchor per cell. Give one shape for each level.")
     if not all(len(shapes) for shapes in levels):
         raise SettingError("model.anchors", f"give at least one anchor for each of the levels {list(model.strides)}.")
     rounded = (np.maximum(np.round(shapes * (model.anchor_scale or 1.0), 1), 0.1) for shapes in levels)
@@ -59,6 +61,8 @@ def stock_shapes(arch: str, stride: int, canvas: tuple[int, int], upright: bool 
     elif arch == "retinanet":
         octaves = [STRIDES_PER_SIDE * stride * 2 ** (third / 3) for third in range(3)]
         pairs = [(side, ratio) for ratio in ((1, 2, 3) if upright else (0.5, 1, 2)) for side in octaves]
+    elif arch == "yolo":
+        pairs = [(STRIDES_PER_SIDE * stride, ratio) for ratio in ((1, 2, 3) if upright else (0.5, 1, 2))]
     else:
         pairs = [((8 if arch == "atss" else STRIDES_PER_SIDE) * stride, 2 if upright else 1)]
     return np.array([(side / math.sqrt(ratio), side * math.sqrt(ratio)) for side, ratio in pairs])  # height / width

@@ -18,7 +18,7 @@ from .dilation import remove_strides
 from .geometry import last_map_stride
 from .layers import conv_block
 from .norms import freeze_batch_norms
-from .recipe import DenseModel
+from .recipe import PyramidModel
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 PROBE = 64  # the side of the image that measures a backbone
@@ -64,7 +64,7 @@ class Backbone(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, model: DenseModel) -> None:
+    def __init__(self, model: PyramidModel) -> None:
         super().__init__()
         assert model.strides is not None and model.backbone_stride is not None
         self.name = model.backbone

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 EPS = 1e-7
+MIN_SIDE = 0.01  # pixels
 MAX_LOG_RATIO = math.log(1000 / 16)
 
 
@@ -23,6 +24,11 @@ def area(boxes: Tensor) -> Tensor:
 
 def corners(centre: Tensor, size: Tensor) -> Tensor:
     return torch.cat([centre - size / 2, centre + size / 2], -1)
+
+
+def as_anchors(boxes: Tensor) -> Tensor:
+    """Boxes as centre and size, so that others can be coded against them."""
+    return torch.cat([centres(boxes), sizes(boxes).clamp(min=MIN_SIDE)], -1)
 
 
 def intersection(first: Tensor, second: Tensor) -> Tensor:

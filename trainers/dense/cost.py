@@ -7,8 +7,9 @@ import numpy as np
 
 from ablate.protocol import Cost
 
+from ..settings import LoopRecipe
 from .geometry import last_map_stride, real_strides
-from .recipe import DenseRecipe, Shapes
+from .recipe import DenseRecipe, PyramidModel, Shapes
 
 STAGES = (4, 8, 16, 32)  # by stride; the first includes the stem
 _RESNET50 = ((0.79, 1.03, 1.46, 0.81), (0.23, 1.2, 7.1, 15.0))
@@ -31,25 +32,32 @@ BACKBONES = {
 
 
 def training_cost(recipe: DenseRecipe, images: int) -> Cost | None:
-    """None for a backbone that is not in the table. A backward pass costs two forward passes."""
-    model, settings = recipe.model, recipe.input
+    model = recipe.model
+    channels, per_pixel = model.channels or 256, 0.0
+    convs = 1 + (model.head_convs or 0) * (1 if model.shared_tower else 2) + (model.heads != "none")
+    convs += {"guided": 2, "reppoints": 3}.get(model.arch, 0)
+    for stride, shapes in zip(real_strides(model), cast(tuple[Shapes, ...], model.anchors), strict=True):
+        per_pixel += 3 * 9 * channels * (convs * channels + 5 * len(shapes)) / stride**2
+    return with_backbone_cost(recipe, model, images, per_pixel, 9 * channels**2 * (convs + len(real_strides(model))))
+
+
+def with_backbone_cost(
+    recipe: LoopRecipe, model: PyramidModel, images: int, per_pixel: float, weights: float, per_view: float = 0.0
+) -> Cost | None:
+    """Adds the backbone to the multiply-adds and weights of the rest. None for a backbone that is not in the table.
+
+    A backward pass costs two forward passes.
+    """
+    settings = recipe.input
     assert settings.size is not None and model.backbone_stride is not None
     known = BACKBONES.get(model.backbone.partition(".")[0])
     if known is None:
         return None
-    per_pixel = weights = 0.0
     for stride, billions, millions in zip(STAGES, *known, strict=True):
         if stride <= model.backbone_stride:
             denser = max(stride // last_map_stride(model), 1) ** 2
             per_pixel += billions * 1e9 / 224**2 * denser * (1 if stride <= (model.frozen_stride or 0) else 3)
             weights += millions * 1e6
-
-    channels = model.channels or 256
-    convs = 1 + (model.head_convs or 0) * (1 if model.shared_tower else 2) + (model.heads != "none")
-    for stride, shapes in zip(real_strides(model), cast(tuple[Shapes, ...], model.anchors), strict=True):
-        per_pixel += 3 * 9 * channels * (convs * channels + 5 * len(shapes)) / stride**2
-    weights += 9 * channels**2 * (convs + len(real_strides(model)))
-
     pixels = math.prod(settings.size) * float(np.mean(np.square(settings.scales)))
     views = images * math.prod(settings.tiles) * recipe.train.epochs
-    return Cost(operations=2 * per_pixel * pixels * views, weight_bytes=round(4 * weights))
+    return Cost(operations=2 * (per_pixel * pixels + per_view) * views, weight_bytes=round(4 * weights))

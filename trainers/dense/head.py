@@ -1,18 +1,22 @@
 """The dense head: class logits, box offsets and an optional quality for every anchor of every level."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import cast
 
 import torch
 from torch import Tensor, nn
 
+from ..pipeline.batch import Truth
+from ..state import mark_class_rows
 from .box_math import decode
 from .grid import Grid
 from .layers import conv, group_norm
 from .recipe import DenseModel, Shapes
 
 PRIOR = 0.01  # a fresh model's score, so that the many negatives do not swamp the first steps
+PRIOR_LOGIT = math.log(PRIOR / (1 - PRIOR))
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,13 @@ class Predictions:
     logits: Tensor  # [B, A, classes]
     deltas: Tensor  # [B, A, 4]
     quality: Tensor | None  # [B, A] logits
+    priors: Tensor | None = None  # [B, A, 4] centre and size, where the head predicts its own anchors
+    guides: Tensor | None = None  # [B, A] logits that a cell holds an object's centre, under Guided Anchoring
+
+    @property
+    def anchors(self) -> Tensor:
+        """[B, A, 4] centre and size: what the deltas are measured from."""
+        return self.grid.anchors.expand_as(self.deltas) if self.priors is None else self.priors.detach()
 
 
 class Tower(nn.Module):
@@ -47,12 +58,14 @@ class Tower(nn.Module):
 
 class Head(nn.Module):
     shapes: Tensor
+    kernel = 3  # of the predictors
+    box_values = 4  # per anchor
 
     def __init__(self, model: DenseModel, widths: list[int], strides: list[int], classes: int, softmax: bool) -> None:
         super().__init__()
-        assert model.box_weights is not None
         anchors = cast(tuple[Shapes, ...], model.anchors)
-        self.strides, self.classes, self.softmax, self.box_weights = strides, classes, softmax, model.box_weights
+        self.strides, self.classes, self.softmax = strides, classes, softmax
+        self.box_weights = model.box_weights or (1.0, 1.0)
         self.counts = [len(shapes) for shapes in anchors]
         self.register_buffer("shapes", torch.tensor([shape for shapes in anchors for shape in shapes]), False)
 
@@ -62,41 +75,60 @@ class Head(nn.Module):
         sources = list(zip(widths, self.counts, strict=True))[: 1 if depth else None]  # towers share their predictors
 
         def predictors(outputs: int, bias: float = 0.0) -> nn.ModuleList:
-            layers = [conv(width, count * outputs) for width, count in sources]
+            layers = [conv(width, count * outputs, self.kernel) for width, count in sources]
             for layer in layers:
                 nn.init.normal_(layer.weight, std=0.01 * min(1, 16 / math.sqrt(layer.in_channels)))
                 nn.init.constant_(cast(Tensor, layer.bias), bias)
             return nn.ModuleList(layers)
 
-        self.class_outputs = predictors(classes, math.log(PRIOR / (1 - PRIOR)))
-        self.box_outputs = predictors(4)
+        self.class_outputs = predictors(classes, PRIOR_LOGIT)
+        for layer, (_, count) in zip(self.class_outputs, sources, strict=True):
+            mark_class_rows(layer, count)
+        self.box_outputs = predictors(self.box_values)
         self.quality_outputs = None if model.quality == "none" else predictors(1)
         self.scales = nn.Parameter(torch.ones(len(widths))) if model.level_scales else None
 
     def forward(self, levels: list[Tensor]) -> Predictions:
-        logits, deltas, quality = [], [], []
+        return self.predict(self.towers(levels), self.grid(levels))
+
+    def grid(self, levels: list[Tensor]) -> Grid:
+        return Grid.over(levels, self.strides, list(self.shapes.split(self.counts)))
+
+    def towers(self, levels: list[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
+        """For each level, the features for classes and those for boxes."""
         for index, level in enumerate(levels):
-            slot = index % len(self.class_outputs)
             for_classes = self.class_tower(level, index)
-            for_boxes = for_classes if self.box_tower is None else self.box_tower(level, index)
-            logits.append(_per_anchor(self.class_outputs[slot](for_classes), self.classes))
-            offsets = _per_anchor(self.box_outputs[slot](for_boxes), 4)
+            yield for_classes, for_classes if self.box_tower is None else self.box_tower(level, index)
+
+    def predict(self, features: Iterable[tuple[Tensor, Tensor]], grid: Grid) -> Predictions:
+        logits, deltas, quality = [], [], []
+        for index, (for_classes, for_boxes) in enumerate(features):
+            slot = index % len(self.class_outputs)
+            logits.append(per_anchor(self.class_outputs[slot](for_classes), self.classes))
+            offsets = per_anchor(self.box_outputs[slot](for_boxes), self.box_values)
             deltas.append(offsets if self.scales is None else offsets * self.scales[index])
             if self.quality_outputs is not None:
-                quality.append(_per_anchor(self.quality_outputs[slot](for_boxes), 1)[..., 0])
-        grid = Grid.over(levels, self.strides, list(self.shapes.split(self.counts)))
+                quality.append(per_anchor(self.quality_outputs[slot](for_boxes), 1)[..., 0])
         return Predictions(grid, torch.cat(logits, 1), torch.cat(deltas, 1), torch.cat(quality, 1) if quality else None)
+
+    def own_losses(self, predicted: Predictions, truth: Truth) -> dict[str, Tensor]:
+        """What a head that predicts its own anchors needs, beside the losses on classes and boxes."""
+        return {}
 
     def candidates(self, levels: list[Tensor]) -> tuple[Tensor, Tensor]:
         """Boxes [B, A, 4] xyxy and scores [B, A, classes]."""
         predicted = self(levels)
+        anchors = predicted.grid.anchors if predicted.priors is None else predicted.priors
+        return decode(predicted.deltas, anchors, self.box_weights), self.scores(predicted)
+
+    def scores(self, predicted: Predictions) -> Tensor:
         if self.softmax and self.classes > 1:
             scores = with_background(predicted.logits).softmax(-1)[..., 1:]
         else:
             scores = predicted.logits.sigmoid()
         if predicted.quality is not None:
             scores = (scores * predicted.quality.sigmoid()[..., None]).sqrt()
-        return decode(predicted.deltas, predicted.grid.anchors, self.box_weights), scores
+        return scores
 
 
 def with_background(logits: Tensor) -> Tensor:
@@ -104,5 +136,5 @@ def with_background(logits: Tensor) -> Tensor:
     return torch.cat([torch.zeros_like(logits[..., :1]), logits], -1)
 
 
-def _per_anchor(output: Tensor, values: int) -> Tensor:
+def per_anchor(output: Tensor, values: int) -> Tensor:
     return output.permute(0, 2, 3, 1).reshape(output.shape[0], -1, values).float()

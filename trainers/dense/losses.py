@@ -41,5 +41,17 @@ def diou(predicted: Tensor, truth: Tensor) -> Tensor:
     return 1 - iou(predicted, truth) + distance / (sizes(enclosing(predicted, truth)).square().sum(-1) + EPS)
 
 
-BOX_LOSSES = {"giou": giou, "diou": diou}
+def ciou(predicted: Tensor, truth: Tensor) -> Tensor:
+    angles = [torch.atan2(*sizes(boxes).unbind(-1)) for boxes in (predicted, truth)]
+    aspect = (2 / torch.pi * (angles[0] - angles[1])).square()
+    return diou(predicted, truth) + aspect * (aspect / (1 - iou(predicted, truth) + aspect + EPS)).detach()
+
+
+def corner_loss(predicted: Tensor, truth: Tensor, anchors: Tensor) -> Tensor:
+    """RepPoints' smooth L1 on the corners, in units of the grid's `anchors` [P, 4]."""
+    unit = anchors[:, 2:].repeat(1, 2)
+    return functional.smooth_l1_loss(predicted / unit, truth / unit, reduction="none", beta=0.11).sum(-1)
+
+
+BOX_LOSSES = {"giou": giou, "diou": diou, "ciou": ciou}
 OFFSET_LOSSES = {"l1": functional.l1_loss, "smooth_l1": functional.smooth_l1_loss}  # on encoded boxes

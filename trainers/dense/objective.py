@@ -10,14 +10,23 @@ from ablate.plugins import load_plugin
 
 from ..devices import mean_over_ranks
 from ..pipeline.batch import Batch, Truth
-from .assigners import BACKGROUND, assign_atss, assign_center, assign_iou, hidden_by_regions
-from .box_math import centerness, decode, encode, iou
+from .assigners import (
+    BACKGROUND,
+    assign_atss,
+    assign_center,
+    assign_iou,
+    assign_predicted,
+    assign_ratio,
+    hidden_by_regions,
+)
+from .box_math import centerness, corners, decode, encode, iou
 from .head import Predictions
-from .losses import BOX_LOSSES, OFFSET_LOSSES, focal, mined_cross_entropy, quality_focal
+from .losses import BOX_LOSSES, OFFSET_LOSSES, corner_loss, focal, mined_cross_entropy, quality_focal
 from .mask_branch import MaskBranch
 from .network import Network
 from .recipe import LOSS_PRESETS, DenseLoss, DenseRecipe
 from .repulsion import repulsion_losses
+from .yolo import YoloHead, objectness_loss
 
 HEAD_BRANCH_LOSS = DenseLoss(**LOSS_PRESETS["compact"], gamma=2.0, box_weight=2.0)
 MIN_WEIGHT = 0.01  # a positive that lies outside its box, or misses it, must still learn it
@@ -50,7 +59,13 @@ class Objective(nn.Module):
         branch = network.head_branch
         heads = None if branch is None else branch(levels[: len(branch.strides)])
         with torch.autocast(batch.images.device.type, enabled=False):
-            losses, positives = dense_losses(predicted, truth, self.settings, network.head.box_weights, self.quality)
+            if isinstance(network.head, YoloHead):
+                losses, positives = yolo_losses(predicted, truth, self.settings)
+            else:
+                losses, positives = dense_losses(
+                    predicted, truth, self.settings, network.head.box_weights, self.quality
+                )
+            losses |= network.head.own_losses(predicted, truth)
             if self.settings.repulsion:
                 losses |= repulsion_losses(positives.boxes, positives.image, positives.owner, truth)
             if branch is not None and heads is not None and batch.heads is not None:
@@ -67,10 +82,9 @@ def dense_losses(
     """Sums over anchors, divided by the mean number of positives per rank."""
     assert settings.box is not None and settings.box_weight is not None
     matches = _assign(predicted, truth, settings)
-    image, anchor = (matches >= 0).nonzero(as_tuple=True)
-    owner = matches[image, anchor]
-    anchors, deltas, wanted = predicted.grid.anchors[anchor], predicted.deltas[image, anchor], truth.boxes[image, owner]
-    boxes = decode(deltas, anchors, box_weights)
+    positives = _positives(predicted, matches, box_weights)
+    image, anchor, owner, boxes = positives.image, positives.anchor, positives.owner, positives.boxes
+    wanted = truth.boxes[image, owner]
     overlap = iou(boxes.detach(), wanted)
     labels = truth.labels[image, owner]
 
@@ -81,7 +95,7 @@ def dense_losses(
         goals = aligned_goals(scores, overlap, image * truth.valid.shape[1] + owner, truth.valid.numel())
         weights = goals.clamp(min=MIN_WEIGHT)
     if quality == "centerness":
-        central = centerness(anchors[:, :2], wanted)
+        central = centerness(predicted.grid.anchors[anchor, :2], wanted)
         weights = weights * central.clamp(min=MIN_WEIGHT)
     totals = mean_over_ranks(torch.stack([torch.ones_like(weights).sum(), weights.sum()]))
     count, weight_sum = torch.where(totals > 0, totals, 1.0)
@@ -89,23 +103,61 @@ def dense_losses(
 
     targets = torch.zeros_like(predicted.logits)
     targets[image, anchor, labels] = goals if soft else 1.0
-    background = (matches == BACKGROUND)[..., None]
-    background = background & ~hidden_by_regions(predicted.grid, truth.regions, truth.region_classes)
-    counted = (background | (matches >= 0)[..., None]) & truth.labelled[:, None]
+    counted = _counted(predicted, matches, truth)
     divisor = weight_sum.clamp(min=1) if soft and settings.task_aligned else count
     losses = {"classes": _class_loss(predicted.logits, targets, counted, settings) / divisor}
 
-    if settings.box in OFFSET_LOSSES:
-        errors = OFFSET_LOSSES[settings.box](deltas, encode(wanted, anchors, box_weights), reduction="none").sum(-1)
-    else:
-        errors = (BOX_LOSSES.get(settings.box) or load_plugin(settings.box))(boxes, wanted)
+    errors = _box_errors(predicted, positives, wanted, settings.box, box_weights)
     losses["box"] = settings.box_weight * (errors * weights).sum() / weight_sum
 
     if predicted.quality is not None:
         goal = central if quality == "centerness" else overlap
         logits = predicted.quality[image, anchor]
         losses["quality"] = functional.binary_cross_entropy_with_logits(logits, goal, reduction="sum") / count
-    return losses, Positives(image, anchor, owner, boxes)
+    return losses, positives
+
+
+def yolo_losses(predicted: Predictions, truth: Truth, settings: DenseLoss) -> tuple[dict[str, Tensor], Positives]:
+    """Objectness learns each box's IoU, and only positives learn a class. The weights are YOLO's, times 20."""
+    assert settings.box is not None and settings.box_weight is not None and predicted.quality is not None
+    matches = _assign(predicted, truth, settings)
+    positives = _positives(predicted, matches, (1.0, 1.0))
+    image, anchor, wanted = positives.image, positives.anchor, truth.boxes[positives.image, positives.owner]
+    count = mean_over_ranks((matches >= 0).sum().float()).clamp(min=1)
+    goals = torch.zeros_like(predicted.quality).index_put_((image, anchor), iou(positives.boxes.detach(), wanted))
+    logits = predicted.logits[image, anchor]
+    targets = functional.one_hot(truth.labels[image, positives.owner], logits.shape[1]).float()
+    classes = functional.binary_cross_entropy_with_logits(logits, targets, reduction="none") * truth.labelled[image]
+    errors = _box_errors(predicted, positives, wanted, settings.box, (1.0, 1.0))
+    return {
+        "objectness": 20 * objectness_loss(predicted, goals, matches >= 0, _counted(predicted, matches, truth)),
+        "classes": 10 * classes.mean(-1).sum() / count,
+        "box": settings.box_weight * errors.sum() / count,
+    }, positives
+
+
+def _positives(predicted: Predictions, matches: Tensor, box_weights: tuple[float, float]) -> Positives:
+    image, anchor = (matches >= 0).nonzero(as_tuple=True)
+    boxes = decode(predicted.deltas[image, anchor], predicted.anchors[image, anchor], box_weights)
+    return Positives(image, anchor, matches[image, anchor], boxes)
+
+
+def _counted(predicted: Predictions, matches: Tensor, truth: Truth) -> Tensor:
+    """[B, A, classes] bool: what gives a loss."""
+    hidden = hidden_by_regions(predicted.grid, truth.regions, truth.region_classes)
+    return (((matches == BACKGROUND)[..., None] & ~hidden) | (matches >= 0)[..., None]) & truth.labelled[:, None]
+
+
+def _box_errors(
+    predicted: Predictions, positives: Positives, wanted: Tensor, name: str, box_weights: tuple[float, float]
+) -> Tensor:
+    rows = positives.image, positives.anchor
+    if name in OFFSET_LOSSES:
+        offsets = encode(wanted, predicted.anchors[rows], box_weights)
+        return OFFSET_LOSSES[name](predicted.deltas[rows], offsets, reduction="none").sum(-1)
+    if name == "corners":
+        return corner_loss(positives.boxes, wanted, predicted.grid.anchors[positives.anchor])
+    return (BOX_LOSSES.get(name) or load_plugin(name))(positives.boxes, wanted)
 
 
 def aligned_goals(scores: Tensor, overlaps: Tensor, owners: Tensor, objects: int) -> Tensor:
@@ -127,8 +179,11 @@ def _assign(predicted: Predictions, truth: Truth, settings: DenseLoss) -> Tensor
     arguments = predicted.grid, truth.boxes, truth.valid
     if settings.assigner == "iou":
         assert settings.positive_iou is not None and settings.negative_iou is not None
-        return assign_iou(*arguments, settings.positive_iou, settings.negative_iou)
-    built_in = {"center": assign_center, "atss": assign_atss}
+        limits = settings.positive_iou, settings.negative_iou
+        if predicted.priors is None:
+            return assign_iou(*arguments, *limits)
+        return assign_predicted(corners(*predicted.priors.split(2, -1)), truth.boxes, truth.valid, *limits)
+    built_in = {"center": assign_center, "atss": assign_atss, "ratio": assign_ratio}
     return (built_in.get(settings.assigner) or load_plugin(settings.assigner))(*arguments)
 
 

@@ -8,14 +8,15 @@ from ablate.recipe import Count, Fraction, Loss, Model, Plugin, Positive
 
 from ..settings import LoopRecipe, NonNegative
 
-Arch = Literal["compact", "ssd", "retinanet", "atss"]
+Arch = Literal["compact", "ssd", "retinanet", "atss", "guided", "reppoints", "yolo"]
 Shapes = Annotated[tuple[tuple[Positive, Positive], ...], Field(min_length=1)]  # width, height in canvas pixels
+OWN_ANCHORS = ("guided", "reppoints")  # these heads predict an anchor for each cell
 AnchorSet = Literal["fitted", "stock", "no_horizontal", "smaller"]
 
 
-class DenseModel(Model):
-    arch: Arch = "compact"
-    """A preset for the neck, head, assigner and losses. Keys that you set override it."""
+class PyramidModel(Model):
+    """The backbone and the neck, which the two-stage detector has too."""
+
     backbone: str = "resnet18"
     """A timm model, `tiny` for a small network trained from scratch, or your own as `module:Class`."""
     pretrained: bool | None = None
@@ -36,6 +37,11 @@ class DenseModel(Model):
     """The levels, by their stride before any is removed. Chosen from the objects' size."""
     channels: Annotated[int, Field(ge=8, le=1024, multiple_of=8)] | None = None
     """The width of the neck and the head. Chosen from the size of the data set."""
+
+
+class DenseModel(PyramidModel):
+    arch: Arch = "compact"
+    """A preset for the neck, head, assigner and losses. Keys that you set override it."""
     head_convs: Annotated[int, Field(ge=0, le=8)] | None = None
     """Convolutions in each tower of the head. With 0, each level has predictors of its own, as in SSD."""
     head_norm: Literal["bn", "group", "none"] | None = None
@@ -61,7 +67,7 @@ class DenseModel(Model):
 
 
 class DenseLoss(Loss):
-    assigner: Literal["center", "iou", "atss"] | Plugin | None = None
+    assigner: Literal["center", "iou", "atss", "ratio"] | Plugin | None = None
     """Which anchors learn which object."""
     positive_iou: Annotated[float, Field(gt=0, le=1)] | None = None
     """For the `iou` assigner: an anchor that overlaps an object this much learns it."""
@@ -77,10 +83,10 @@ class DenseLoss(Loss):
     """How strongly the focal losses discount easy anchors: 2."""
     negatives: Count | None = None
     """Hard negatives per positive in `cross_entropy`: 3."""
-    box: Literal["diou", "giou", "smooth_l1", "l1"] | Plugin | None = None
+    box: Literal["diou", "giou", "ciou", "smooth_l1", "l1", "corners"] | Plugin | None = None
     """The loss on the boxes of positive anchors."""
     box_weight: Positive | None = None
-    """The weight of that loss: 1 for `l1` and `smooth_l1`, otherwise 2."""
+    """The weight of that loss: 1 for `l1`, `smooth_l1` and `corners`, and under `yolo`; otherwise 2."""
     repulsion: bool = False
     """Add Repulsion Loss, which pushes a box away from its neighbours' objects and boxes."""
     heads_weight: NonNegative | None = None
@@ -92,12 +98,16 @@ class DenseRecipe(LoopRecipe):
     loss: DenseLoss = DenseLoss()
 
 
+# None marks a key that the architecture has no use for.
 _MODEL_KEYS = ("neck", "head_convs", "head_norm", "shared_tower", "level_scales", "quality", "box_weights")
 _MODELS = {
     "compact": ("fpn", 2, "bn", True, False, "none", (4.0, 4.0)),
     "ssd": ("ssd", 0, "group", False, False, "none", (10.0, 5.0)),
     "retinanet": ("fpn", 2, "group", False, False, "none", (1.0, 1.0)),
     "atss": ("fpn", 2, "group", False, True, "centerness", (10.0, 5.0)),
+    "guided": ("fpn", 2, "group", False, False, "none", (1.0, 1.0)),
+    "reppoints": ("fpn", 2, "group", False, False, "none", None),
+    "yolo": ("fpn", 2, "bn", True, False, None, None),
 }
 MODEL_PRESETS: dict[str, dict[str, Any]] = {
     arch: dict(zip(_MODEL_KEYS, row, strict=True)) for arch, row in _MODELS.items()
@@ -107,4 +117,7 @@ LOSS_PRESETS: dict[str, dict[str, Any]] = {
     "ssd": {"assigner": "iou", "classes": "cross_entropy", "box": "smooth_l1", "task_aligned": False},
     "retinanet": {"assigner": "iou", "classes": "focal", "box": "l1", "task_aligned": False},
     "atss": {"assigner": "atss", "classes": "focal", "box": "giou", "task_aligned": False},
+    "guided": {"assigner": "iou", "classes": "focal", "box": "l1", "task_aligned": False},
+    "reppoints": {"assigner": "iou", "classes": "focal", "box": "corners", "task_aligned": False},
+    "yolo": {"assigner": "ratio", "classes": None, "box": "ciou", "task_aligned": None},
 }

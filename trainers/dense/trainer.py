@@ -12,7 +12,8 @@ from . import defaults
 from .anchor_sets import coverage
 from .cost import training_cost
 from .geometry import real_strides
-from .recipe import DenseRecipe, Shapes
+from .pyramid_defaults import boxes_on_canvas
+from .recipe import OWN_ANCHORS, DenseRecipe, Shapes
 
 
 class DenseTrainer(Trainer[DenseRecipe]):
@@ -26,7 +27,9 @@ class DenseTrainer(Trainer[DenseRecipe]):
         return [f"{__package__}.training"]
 
     def facts(self, recipe: DenseRecipe, data: Dataset) -> dict[str, float]:
-        boxes = defaults.boxes_on_canvas(labelled_images(data, recipe.input), recipe.input)
+        if recipe.model.arch in (*OWN_ANCHORS, "yolo"):  # none of these matches fixed anchors by IoU
+            return {}
+        boxes = boxes_on_canvas(labelled_images(data, recipe.input), recipe.input)
         anchors = cast(tuple[Shapes, ...], recipe.model.anchors)
         return coverage(boxes, anchors, real_strides(recipe.model), recipe.loss.positive_iou or 0.5)
 
@@ -40,7 +43,8 @@ class DenseTrainer(Trainer[DenseRecipe]):
 
     def load(self, recipe: DenseRecipe, classes: tuple[Category, ...], weights: Weights, device: Device) -> Detector:
         from ..devices import claim_device
-        from .network import as_detector, restored_network
+        from .network import restored_network
+        from .pyramid import as_detector
 
         return as_detector(restored_network(recipe, len(classes), weights).to(claim_device(device)))
 

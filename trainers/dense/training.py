@@ -8,10 +8,10 @@ from ablate.protocol import Handle, Job, Weights
 from ..devices import training_process
 from ..loop import fit
 from ..pipeline.loader import Loader
-from ..settings import labelled_images
-from ..state import load_weights, weights_of
-from .network import as_detector
+from ..settings import labelled_images, with_targets
+from ..state import warm_start, weights_of
 from .objective import Objective
+from .pyramid import as_detector
 from .recipe import DenseRecipe
 
 
@@ -20,7 +20,7 @@ def train(job: Job[DenseRecipe], handle: Handle) -> Weights:
     with training_process(job) as device:
         objective = Objective(recipe, len(job.data.classes))
         if job.initial:
-            load_weights(objective.network, weights_of(objective.network) | job.initial)  # it may lack the head branch
+            warm_start(objective.network, job.initial)
         elif recipe.model.pretrained:
             objective.network.backbone.load_pretrained(handle)
         network = fit(objective, loader_for(job), job, handle, device, lambda each: as_detector(each.network)).network
@@ -38,4 +38,4 @@ def loader_for(job: Job[DenseRecipe]) -> Loader:
         data = heads_from_keypoints(data)
     assert data.heads_labelled is not None
     data = data.take(np.flatnonzero(data.labelled.any(axis=1) | data.heads_labelled))
-    return Loader.for_job(job, data.with_boxes(job.recipe.input.target), heads=True, masks=model.masks)
+    return Loader.for_job(job, with_targets(data, job.recipe.input), heads=True, masks=model.masks)
