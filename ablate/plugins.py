@@ -2,11 +2,23 @@
 
 import pkgutil
 import re
+from pathlib import Path
 from typing import Any
 
 from .errors import InputError
 
 PLUGIN_PATTERN = r"^[A-Za-z_][\w.]*:[A-Za-z_][\w.]*$"
+
+_study_folder: list[Path] = []
+
+
+def set_study_folder(folder: Path) -> None:
+    _study_folder[:] = [folder]
+
+
+def study_folder() -> Path:
+    """The folder of the study that this process is working on; outside a study, the current one."""
+    return _study_folder[0] if _study_folder else Path.cwd()
 
 
 def is_plugin(name: object) -> bool:

@@ -13,8 +13,8 @@ from .frames import frame_file, video_and_frame
 from .writing import coco_entries, encode_coco, inside, replacing, xywh
 
 
-def write_coco(dataset: Dataset, folder: str | Path) -> None:
-    """Makes `annotations/<split>.json`, and copies the images to `images/`.
+def write_coco(dataset: Dataset, folder: str | Path, *, link: bool = False) -> None:
+    """Makes `annotations/<split>.json`, and copies the images to `images/`, or with `link` links to them.
 
     COCO's only way to say "do not judge here" is a crowd region of one class. So an ignore region for all classes is
     written once for each, and a class that an image does not label gets a region over the whole image.
@@ -30,15 +30,19 @@ def write_coco(dataset: Dataset, folder: str | Path) -> None:
             (partial / "annotations" / f"{split}.json").write_bytes(encode_coco(_content(dataset.split(split))))
         for image in dataset.images:
             if image.digest:
-                _copy(image, partial / "images" / image.name)
+                _copy(image, partial / "images" / image.name, link)
 
 
-def _copy(image: Image, target: Path) -> None:
+def _copy(image: Image, target: Path, link: bool) -> None:
     if target.exists():
         raise InputError(f"{image.path}: another image is named {image.name} too. Rename one of them.")
     target.parent.mkdir(parents=True, exist_ok=True)
     frame = video_and_frame(image.path)
-    shutil.copyfile(frame_file(*frame) if frame else image.path, target)
+    source = frame_file(*frame) if frame else image.path
+    if link:
+        target.symlink_to(source)
+    else:
+        shutil.copyfile(source, target)
 
 
 def _content(dataset: Dataset) -> dict[str, list[Any]]:

@@ -134,6 +134,8 @@ def _read_coco(path: Path) -> Labels:
             extras["keypoints"] = coco.keypoints_of(chunk, path, chunk_lines)
         if set(coco.column(chunk, "track_id")) != {None}:
             extras["track"] = np.array([coco.track_number(one.track_id, tracks) for one in chunk], np.int64)
+        if all(ellipses := coco.column(chunk, "ellipse")):
+            extras["ellipse"] = np.array(ellipses, np.float32)
         labels = coco.look_up(class_ids, class_index, "category", path, chunk_lines)
         parts.append(Detections(coco.boxes_of(chunk, path, chunk_lines), scores if scored else None, labels, extras))
         owners.append(coco.look_up(image_ids, image_index, "image", path, chunk_lines))

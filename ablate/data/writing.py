@@ -91,7 +91,7 @@ def coco_entries(images: Sequence[Image], classes: Sequence[Category], boxes: De
         | {"area": box[2] * box[3], "iscrowd": 0}
         for number, (image, label, box) in enumerate(rows, 1)
     ]
-    for extra, key in (("keypoints", "keypoints"), ("track", "track_id")):
+    for extra, key in (("keypoints", "keypoints"), ("track", "track_id"), ("ellipse", "ellipse")):
         if extra in flat.extras and len(flat):
             values = flat.extras[extra]
             for entry, value in zip(

@@ -19,6 +19,7 @@ from ..data.pixels import read_image
 from ..errors import InputError
 from ..recipe import Input, Predict
 from .detector import Detector
+from .recorded import Recorded
 from .views import View, passes_over, whole_frame
 
 BATCH_PIXELS = 1 << 20  # canvas pixels per call of the detector: ten canvases of 320 x 320, or two of 800 x 600
@@ -62,6 +63,8 @@ def predict_images(
 
 def predict_dataset(detector: Detector, dataset: Dataset, input: Input, predict: Predict) -> DetectionSet:
     """The candidates that `predict_images` gives for the data's images. Whole frames come from the pixel cache."""
+    if isinstance(detector, Recorded):
+        return detector.of(dataset.images, predict)
     return DetectionSet.stack(list(_predict(detector, map(_Frame.of_file, dataset.images), input, predict)))
 
 

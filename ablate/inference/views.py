@@ -45,6 +45,11 @@ class View:
         return placed[(placed.boxes[:, 2] > placed.boxes[:, 0]) & (placed.boxes[:, 3] > placed.boxes[:, 1])]
 
 
+def is_plain(predict: Predict) -> bool:
+    """Whether the only view is the whole frame as it is."""
+    return predict.tiles == (1, 1) and predict.scales == (1.0,) and not predict.flip
+
+
 def passes_over(size: tuple[int, int], resize: str, predict: Predict) -> list[list[View]]:
     """One pass for each scale and flip. A pass has one view for each tile."""
     assert predict.size is not None, "Trainer.resolve chooses predict.size"

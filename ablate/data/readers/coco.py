@@ -67,6 +67,7 @@ class Annotation(msgspec.Struct, gc=False):
     hbox: Box | None = None
     head_ignore: bool | int | None = None
     track_id: Id | None = None
+    ellipse: tuple[float, float, float, float, float] | None = None
 
 
 class CocoFile(msgspec.Struct):
