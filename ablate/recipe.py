@@ -1,8 +1,8 @@
 """The settings that every trainer shares. A trainer subclasses `Recipe` and its sections to add its own.
 
 Sections are divided by the stage that reads them: `input`, `model`, `loss` and `train` decide a training;
-`predict` and `suppress` reuse its weights. `None` means "chosen for you" until `Trainer.resolve` has run, and
-"irrelevant here" afterwards.
+`predict`, `suppress` and `track` reuse its weights. `None` means "chosen for you" until `Trainer.resolve` has run,
+and "irrelevant here" afterwards.
 """
 
 from typing import Annotated, Any, Literal, Self
@@ -22,6 +22,7 @@ Count = Annotated[int, Field(ge=1)]
 Plugin = Annotated[str, StringConstraints(pattern=PLUGIN_PATTERN)]
 _Side = Annotated[int, Field(ge=32, le=8192)]
 _Cuts = Annotated[int, Field(ge=1, le=16)]
+_Seconds = Annotated[float, Field(ge=0, le=10)]
 Size = Annotated[tuple[_Side, _Side], BeforeValidator(_both_sides)]  # width, height; one number is a square
 Grid = Annotated[tuple[_Cuts, _Cuts], BeforeValidator(_both_sides)]  # columns, rows
 Overlap = Annotated[float, Field(ge=0, le=0.5)]  # the strip that neighbouring tiles share, as a share of the frame
@@ -98,6 +99,33 @@ class Suppress(Section):
     """Boxes below this score, after any decay, are dropped."""
     max_boxes: Count | None = None
     """Boxes kept per image. Sized from the densest training image."""
+    ellipse: bool | tuple[Positive, Positive, float] | None = None
+    """Give each box its inscribed ellipse; or one with this [width, height, shift down], in shares of the box."""
+
+
+class Track(Section):
+    """All None in a study that does not track. Otherwise what is left out comes from the preset."""
+
+    preset: Literal["tuned", "sort"] | None = None
+    """`sort` is SORT as published."""
+    min_score: float | Literal["auto"] | None = None
+    """Boxes from this score start tracks. `auto` is the score at which the detector's F1 is best."""
+    second_pass: bool | None = None
+    """Let weaker boxes continue the tracks that no strong box took."""
+    low_score: float | None = None
+    """The least score of those weaker boxes."""
+    iou: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The least overlap of a box with a track's predicted place."""
+    max_gap: _Seconds | None = None
+    """How long a track outlives its last detection. It always outlives one frame."""
+    min_hits: Annotated[int, Field(ge=0, le=100)] | None = None
+    """The detections after its first that confirm a track."""
+    min_length: _Seconds | None = None
+    """Shorter tracks are dropped."""
+    bridge: bool | None = None
+    """A confirmed track stays so, is reported from its first box, and has its gaps interpolated."""
+    smooth: bool | None = None
+    """Report the Kalman filter's box, and not the detector's."""
 
 
 class Recipe(Section):
@@ -107,3 +135,4 @@ class Recipe(Section):
     train: Train = Train()
     predict: Predict = Predict()
     suppress: Suppress = Suppress()
+    track: Track = Track()

@@ -11,18 +11,20 @@ import numpy as np
 
 from ..analysis.intervals import ALPHA, Estimate, Noise, group_draws, holm
 from ..boxes.detections import Array, Detections, DetectionSet
+from ..data.clips import clips_of
 from ..data.dataset import BoxKind, Dataset
 from ..data.detections_file import DetectionFile, align_to_truth, read_detections
 from ..data.load import load_dataset
 from ..errors import InputError
-from ..metrics.catalog import metric_named
+from ..metrics.catalog import TRACK_METRICS, metric_named
 from ..metrics.diagnosis import error_counts
-from ..metrics.matches import Matches, match
+from ..metrics.matches import Matches, as_tracked, match
 
 Output = str | Path | DetectionSet | Sequence[Detections]
 
 # Problems of the truth that do not change a score.
 _HARMLESS = {"bad_mask", "box_past_edge", "class_in_one_split", "duplicate_image", "missing_image", "missing_split"}
+_HARMLESS_TO_TRACKS = {"no_scores", "other_classes"}
 
 
 def evaluate(
@@ -33,15 +35,19 @@ def evaluate(
     split: str | None = None,
     merge_classes: bool = False,
     box: BoxKind = "full",
-    metrics: Sequence[str] = ("ap",),
+    metrics: Sequence[str] = (),
     threshold: float | None = None,
+    tracks: bool = False,
 ) -> dict[str, Any]:
     """Every figure that the data supports, as `ablate eval --json` prints them. No detection is capped.
 
     Detections in memory have one entry for each image (of `split`), and their labels index the truth's classes.
     With a `baseline`, `differences` has detections minus baseline for each of `metrics`, with its paired 95% interval.
     `threshold` is the score for F1, counts and kinds of error; by default each takes its best on these images.
+    With `tracks`, or a tracking metric, the detections are a tracker's, and the figures are MOTA, IDF1 and HOTA.
     """
+    tracks = tracks or any(metric_named(name).needs_tracks for name in metrics)
+    metrics = metrics or ["hota" if tracks else "ap"]
     for name in metrics:
         metric_named(name)
     if threshold is not None and not math.isfinite(threshold):
@@ -53,12 +59,19 @@ def evaluate(
     data, aligned = align_to_truth(whole, files, split=split, merge_classes=merge_classes)
     order = _by_id(data)
     data, outputs = data.take(order), [found.take(order) for found in aligned.detections]
-    for name, found in product(("ap", *metrics), outputs):
+    if tracks:
+        outputs = [_as_tracks(file, found, threshold) for file, found in zip(files, outputs, strict=True)]
+        threshold = 0.0
+    for name, found in product(("hota" if tracks else "ap", *metrics), outputs):
         if missing := metric_named(name).lacks(data) or metric_named(name).lacks_labels(data, found.flat):
             raise InputError(f'The metric "{name}" needs {missing}, and the images to score have none.')
     matches = [match(data, found) for found in outputs]
-    scores = [_scores(data, *pair, metrics, threshold) for pair in zip(outputs, matches, strict=True)]
+    scores = [
+        _track_scores(data, matched, metrics) if tracks else _scores(data, found, matched, metrics, threshold)
+        for found, matched in zip(outputs, matches, strict=True)
+    ]
     problems = [problem for problem in whole.problems if problem.kind not in _HARMLESS] + list(aligned.problems)
+    problems = [problem for problem in problems if not (tracks and problem.kind in _HARMLESS_TO_TRACKS)]
     result = scores[0] | {"images": len(data), "objects": int(matches[0].objects("coco").sum())}
     if baseline is not None:
         result |= {"baseline": scores[1], "differences": _differences(matches, data.group_ids, metrics, threshold)}
@@ -87,6 +100,28 @@ def _by_id(data: Dataset) -> Array:
     ids = [image.id for image in data.images]
     numbered = all(isinstance(one, int) for one in ids) and len(set(ids)) == len(ids)
     return np.argsort(np.array(ids), kind="stable") if numbered else np.arange(len(ids))
+
+
+def _as_tracks(file: DetectionFile, found: DetectionSet, threshold: float | None) -> DetectionSet:
+    if len(found.flat) and "track" not in found.flat.extras:
+        raise InputError(f"{file.path}: its boxes have no track ids. Make tracks of them with `ablate track`.")
+    return as_tracked(found if threshold is None else found.where(found.flat.scores >= np.float32(threshold)))
+
+
+def _track_scores(data: Dataset, matches: Matches, metrics: Sequence[str]) -> dict[str, Any]:
+    clips, names = clips_of(data), dict.fromkeys([*TRACK_METRICS, "count_mae", *metrics])
+
+    def figures(weights: Array) -> dict[str, Any]:
+        values = {name: float(matches.resampled(name, weights, 0.0)[0]) for name in names}
+        counts = {name: int(count[0]) for name, count in matches.tracks.counts(weights).items()}
+        return {name: value for name, value in values.items() if not math.isnan(value)} | counts
+
+    sequences = [
+        {"first_image": data.images[clip.images[0]].name, "images": len(clip.images)}
+        | figures(np.isin(np.arange(len(data)), clip.images)[None])
+        for clip in clips
+    ]
+    return figures(matches.once) | {"count_bias": matches.count_bias(0.0), "sequences": sequences}
 
 
 def _scores(

@@ -33,6 +33,9 @@ def evaluate(
     threshold: Annotated[
         float | None, typer.Option(help="The score for F1, counts and errors. [default: the best on these images]")
     ] = None,
+    tracks: Annotated[
+        bool, typer.Option("--tracks", help="Score a tracker's output: MOTA, IDF1 and HOTA, as TrackEval does.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Score any system's detections, or compare two systems.
@@ -49,12 +52,17 @@ def evaluate(
             split=split,
             merge_classes=merge_classes,
             box=box,
-            metrics=metric or ["ap"],
+            metrics=metric or (),
+            tracks=tracks,
             threshold=threshold,
         )
     warn(result["problems"])
     if as_json:
         print_json(result)
+        return
+    if "sequences" in result:
+        _print_tracks(result)
+        _print_differences(result.get("differences", {}))
         return
     out.print(
         f"{result['images']:,} images, {result['objects']:,} objects, {result['detections']:,} detections (no cap)"
@@ -84,6 +92,25 @@ def _print_figures(result: dict[str, Any], asked: list[str]) -> None:
         thresholds = ", ".join(f"{side['thresholds'][name]:g}" for side in sides.values() if name in side["thresholds"])
         table.add_row(_label(name), *(figure(side.get(name), ".4f") for side in sides.values()), thresholds)
     out.print("", table)
+
+
+def _print_tracks(result: dict[str, Any]) -> None:
+    from ..metrics.catalog import METRICS
+
+    rows = {title.removeprefix(">").replace("detections", "tracks"): side for title, side in _sides(result).items()}
+    out.print(f"{result['images']:,} frames, {result['objects']:,} objects, {result['boxes']:,} tracked boxes")
+    table = new_table("metric", *(f">{title}" for title in rows))
+    for name in (name for name in METRICS if name in result):
+        table.add_row(_label(name), *(figure(side.get(name), ".4f") for side in rows.values()))
+    for name, words in {"missed": "Missed", "false": "False boxes", "switches": "Switches of id"}.items():
+        table.add_row(words, *(f"{side[name]:,}" for side in rows.values()))
+    out.print("", table)
+    if result["sequences"][1:]:
+        table = new_table("sequence, from", ">frames", ">HOTA", ">IDF1", ">MOTA")
+        for one in result["sequences"][:SHOWN_CLASSES]:
+            figures = (figure(one.get(name)) for name in ("hota", "idf1", "mota"))
+            table.add_row(printable(one["first_image"]), f"{one['images']:,}", *figures)
+        out.print("", table)
 
 
 def _print_classes(classes: list[dict[str, Any]]) -> None:

@@ -1,6 +1,8 @@
 """From a reader's labels to a `Dataset`: one stated rule for each kind of flaw, and a `Problem` wherever it applied."""
 
-from collections.abc import Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -45,8 +47,18 @@ def clean(labels: Labels, facts: Sequence[Facts]) -> Dataset:
     heads = _take_heads(truth) if "head" in rows.extras else None
 
     dropped = np.bincount(labels.owners[bad], minlength=count).tolist()
+    frames: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
     images = tuple(
-        replace(image, width=width, height=height, digest=one.digest, dropped_boxes=image.dropped_boxes + lost)
+        replace(
+            image,
+            width=width,
+            height=height,
+            digest=one.digest,
+            dropped_boxes=image.dropped_boxes + lost,
+            clip=image.group,
+            frame=next(frames[image.group]),
+            bystanders=image.bystanders if image.size in ((0, 0), (width, height)) else (),  # they are not scaled
+        )
         for image, one, (width, height), lost in zip(labels.images, facts, sizes.tolist(), dropped, strict=True)
     )
     labelled = np.full((count, len(labels.classes)), labels.labelled)

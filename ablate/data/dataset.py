@@ -33,6 +33,10 @@ class Image:
     group: str = ""  # images of one group are not independent: a clip, or near-duplicates
     camera: str = ""
     dropped_boxes: int = 0  # rows of its labels that were left out; `Dataset.problems` says why
+    clip: str = ""  # the video or sequence that the labels put it in
+    frame: int = 0  # its place there, from 1
+    fps: float = 0.0  # 0 where nothing states it
+    bystanders: tuple[tuple[float, ...], ...] = ()  # track and xyxy of MOT's rows that are not scored, nor distractors
 
     @property
     def size(self) -> tuple[int, int]:

@@ -49,7 +49,7 @@ def assign_groups(images: Sequence[Image], thumbnails: Mapping[str, bytes]) -> t
     joining = near
     if len(largest) > max(ENOUGH_CLIPS, len(images) / 2):
         joining = [pair for pair in near if component[pair[0]] != component[largest[0]]]
-        sets += _blocks(sorted(largest.tolist(), key=lambda index: _natural(images[index].name)))
+        sets += _blocks(sorted(largest.tolist(), key=lambda index: natural(images[index].name)))
 
     component = _components(len(images), _chain(sets) + same + joining)
     names: dict[int, str] = {}
@@ -104,7 +104,7 @@ def members(keys: Iterable[str]) -> dict[str, list[int]]:
     return found
 
 
-def _natural(name: str) -> str:
+def natural(name: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 

@@ -1,4 +1,4 @@
-"""The stages after prediction: suppress, and score on val. They need no model."""
+"""The stages after prediction: suppress, track, and score on val. They need no model."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ CONFIDENT = 0.25  # a limit that cuts off boxes above this score is costing obje
 
 
 def score_safely(work: Workspace, trial: Trial) -> None:
-    """Suppresses, and scores on val."""
+    """Suppresses, tracks if the study does, and scores on val."""
     if not work.store.has(trial.stages["val"].metrics) and is_predicted(work.store, trial):
         with failing_alone(work, trial):
             _score(work, trial)
@@ -39,12 +39,15 @@ def is_predicted(store: Store, trial: Trial) -> bool:
 
 
 def _score(work: Workspace, trial: Trial) -> None:
-    store, stages, detections = work.store, trial.stages["val"], trial.detections("val")
+    store, stages, suppressed = work.store, trial.stages["val"], trial.suppressed("val")
+    if stages.thresholds and not store.has(stages.thresholds):
+        store.put(stages.thresholds, match(work.splits.val, suppressed).thresholds())
+    detections = trial.detections("val") if stages.tracks else suppressed
     matches = match(work.splits.val, detections)
     candidates = DetectionSet.from_arrays(store.get_arrays(stages.candidates))
     limits = {
         "predict.max_candidates": _images_cut_short(candidates, trial.recipe.predict.max_candidates),
-        "suppress.max_boxes": _images_cut_short(detections, trial.recipe.suppress.max_boxes),
+        "suppress.max_boxes": _images_cut_short(suppressed, trial.recipe.suppress.max_boxes),
     }
     store.put_arrays(stages.matches, matches.to_arrays())
     outcome = {

@@ -54,10 +54,17 @@ class Metric:
             return need
         if extra == "keypoints" and found and np.shape(found.extras.get(extra, ()))[1:2] != labels.shape[1:2]:
             return f"detections with {labels.shape[1]} keypoints"
+        if extra == "track" and found and extra not in found.extras:
+            return "detections with track ids"
         return None
+
+    @property
+    def needs_tracks(self) -> bool:
+        return self.protocol == "tracks"
 
 
 _NEEDS = {
+    "tracks": ("track", "track ids"),
     "keypoints": ("keypoints", "COCO's 17 or CrowdPose's 14 keypoints"),
     "wider": ("wider_subset", "WIDER FACE's easy, medium and hard subsets"),
     "fddb": ("ellipse", "FDDB's ellipses"),
@@ -74,8 +81,13 @@ COCO_METRICS = {
     **{f"ar_{size}": Metric(f"AR, {size} objects", "coco", subset=size) for size in list(SIZES)[1:]},
 }
 
+TRACK_METRICS = {
+    name.lower(): Metric(name, "tracks", by_class=False) for name in ("HOTA", "DetA", "AssA", "IDF1", "MOTA", "MOTP")
+}
+
 METRICS: dict[str, Metric] = {
     **COCO_METRICS,
+    **TRACK_METRICS,
     "mmr": Metric("Log-average miss rate", "crowd", higher_is_better=False),
     "voc_ap": Metric("VOC AP", "voc"),
     "voc07_ap": Metric("VOC 2007 AP", "voc"),

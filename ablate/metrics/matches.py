@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..boxes.detections import Array, DetectionSet
+from ..boxes.detections import Array, Detections, DetectionSet
 from ..data.dataset import Dataset
 from ..errors import InputError, suggest
 from . import figures
@@ -18,6 +19,9 @@ from .protocols import IOU_THRESHOLDS, PROTOCOLS, Scene
 from .ranked import Ranked
 from .sweeps import FDDB_FALSE_POSITIVES, Sweep, sweep_of
 
+if TYPE_CHECKING:
+    from .track_figures import TrackFigures
+
 _ONE_THRESHOLD = {"ap50": 0, "ap75": 5, "keypoint_ap50": 0, "keypoint_ap75": 5}  # indices into IOU_THRESHOLDS
 _BOXES_PER_IMAGE = {"ar1": 1, "ar10": 10}
 
@@ -25,12 +29,16 @@ _BOXES_PER_IMAGE = {"ar1": 1, "ar10": 10}
 def match(truth: Dataset, detections: DetectionSet, metric: str | Iterable[str] | None = None) -> "Matches":
     """Matches for every metric that the data and the detections support, or only for `metric`. Nothing is capped.
 
-    `detections` has the truth's images in the truth's order, and its labels index `truth.classes`.
+    `detections` has the truth's images in the truth's order, and its labels index `truth.classes`. A tracker's
+    output, which has the extra `bridged`, gets the tracking metrics too, and is counted whole: no threshold follows it.
     """
     scene = Scene.of(truth, detections)
-    names = METRICS if metric is None else [metric] if isinstance(metric, str) else metric
     found, real = scene.detections, scene.truth
+    tracked = "bridged" in found.flat.extras
+    usual = [name for name, kind in METRICS.items() if tracked or not kind.needs_tracks]
+    names = usual if metric is None else [metric] if isinstance(metric, str) else metric
     arrays = {
+        "tracked": np.array(tracked),
         "class_names": np.frombuffer(json.dumps([category.name for category in truth.classes]).encode(), np.uint8),
         "labelled": truth.labelled,
         "image": scene.image,
@@ -46,6 +54,13 @@ def match(truth: Dataset, detections: DetectionSet, metric: str | Iterable[str] 
         elif metric is not None:
             raise InputError(f'The metric "{name}" needs {missing}. Supply them, or choose another metric.')
     return Matches(arrays)
+
+
+def as_tracked(tracks: DetectionSet) -> DetectionSet:
+    """Marks any tracker's output as such. Its scores are made positive, so that the threshold 0 keeps every box."""
+    flat = tracks.flat
+    extras = {"bridged": np.zeros(len(flat), bool)} | flat.extras
+    return replace(tracks, flat=Detections(flat.boxes, np.maximum(flat.scores, 1e-6), flat.labels, extras))
 
 
 class Matches:
@@ -105,6 +120,8 @@ class Matches:
         A draw on which it is undefined gives NaN. Where scores tie, the copies of a detection stay together.
         """
         name, slash, class_name = metric.partition("/")
+        if metric_named(metric).needs_tracks:
+            return self.tracks.resampled(name, self._checked(name, weights))
         if not metric_named(metric).by_class:
             return self._pooled(name, self._checked(name, weights), threshold)
         values = self.by_class(name, weights)
@@ -144,8 +161,16 @@ class Matches:
 
     def sweep(self, metric: str) -> Sweep:
         if metric not in self._sweeps:
-            self._sweeps[metric] = sweep_of(metric, self._arrays)
+            sweep = sweep_of(metric, self._arrays)
+            self._sweeps[metric] = replace(sweep, grid=np.zeros(1)) if self._arrays.get("tracked") else sweep
         return self._sweeps[metric]
+
+    @cached_property
+    def tracks(self) -> "TrackFigures":
+        from .track_figures import TrackFigures
+
+        own = {name.removeprefix("tracks."): rows for name, rows in self._arrays.items() if name.startswith("tracks.")}
+        return TrackFigures(own)
 
     def objects(self, protocol: str) -> Array:
         """[images] how many truths are to be found in each."""

@@ -175,6 +175,12 @@ def _fddb(scene: Scene) -> Verdicts:
     return {"counted": ~scene.regions[None], "gains": gains, "inside": inside}
 
 
+def _tracks(scene: Scene) -> Verdicts:
+    from .tracks import match_tracks  # SciPy's solver is slow to import
+
+    return match_tracks(scene.data, scene.truth, scene.detections)
+
+
 PROTOCOLS: dict[str, Callable[[Scene], Verdicts]] = {
     "coco": _coco,
     "crowd": _crowd,
@@ -183,4 +189,5 @@ PROTOCOLS: dict[str, Callable[[Scene], Verdicts]] = {
     "wider": _wider,
     "jaccard": _jaccard,
     "fddb": _fddb,
+    "tracks": _tracks,
 }

@@ -47,11 +47,12 @@ def build_recipe(model: type[Recipe], settings: Settings, fallback_place: str) -
     # Over the trainer's own default sections, which may differ from their classes' defaults.
     sections = {name: section.model_dump(exclude_unset=True) for name, section in model()}
     for key, setting in settings.items():
-        if key not in known:
+        section, _, name = key.partition(".")
+        takes_any = section in sections and getattr(model(), section).model_extra is not None and name.isidentifier()
+        if key not in known and not takes_any:
             same_name = sorted(name for name in known if name.endswith("." + key.rpartition(".")[2]))
             hint = f'Did you mean "{same_name[0]}"?' if same_name else suggest(key, known)
             raise InputError(f'{setting.place}: unknown key "{key}". {hint}')
-        section, name = key.split(".")
         sections[section][name] = setting.value
     return validate(model, sections, lambda at: place_of(".".join(map(str, at[:2])), settings, fallback_place))
 

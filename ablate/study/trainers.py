@@ -6,7 +6,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 from ..errors import InputError, suggest
-from ..plugins import is_plugin, load_plugin
+from ..plugins import is_plugin, load_plugin, set_study_folder
 from ..protocol import Trainer
 from ..recipe import Recipe
 
@@ -15,6 +15,7 @@ ENTRY_POINTS = "ablate.trainers"
 
 def search_folder(folder: Path) -> None:
     """Lets `module:Name` find the modules beside a study file. They come last, and so shadow no library."""
+    set_study_folder(folder)
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
 

@@ -1,26 +1,33 @@
 """Turns settings into trials: resolves each recipe against the data, and names every stage by its content."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 from ..boxes.detections import DetectionSet
+from ..data.clips import Clip, clips_of
+from ..data.dataset import Dataset
+from ..data.limits import MAX_TRACKED_BOXES
 from ..errors import InputError, SettingError
 from ..inference.defaults import WHOLE_FRAME
 from ..plugins import is_plugin
 from ..protocol import Trainer
-from ..recipe import TRAINING_SECTIONS, Precision, Recipe
+from ..recipe import TRAINING_SECTIONS, Precision, Recipe, Track
 from ..store.code import code_digests
 from ..store.keys import digest, digest_data, digest_images
 from ..store.store import Store
 from ..store.trainings import TrainingFolder
+from ..video.settings import resolve_track, with_threshold
 from .designs import Arm
 from .factors import level_text
+from .given import GIVEN, GivenFolder, GivenSplits, content_key
 from .settings import Settings, build_recipe, flatten, place_of
 from .splits import Splits
 from .study import Study
+from .tracking import is_tracked
 from .trainers import load_trainer, search_folder
 from .warm_starts import inherited, pretraining_settings, stored_settings
 
@@ -33,12 +40,14 @@ class Variant:
     recipe: Recipe
     data: str
     parent: "Variant | None" = None  # trained first, with the same seed, for its weights
+    detector: Path | None = None  # a bundle or a file of detections, in place of a training; `data` is its key
+    scored: str = ""  # the key of the val and test images, where the training itself detects on them
 
     @cached_property
     def training(self) -> str:
         """The same for variants that can share their trainings."""
         parent = [self.parent.training] if self.parent else []
-        return digest(self.trainer, flatten(self.recipe, TRAINING_SECTIONS), self.data, *parent)
+        return digest(self.trainer, flatten(self.recipe, TRAINING_SECTIONS), self.data + self.scored, *parent)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +81,8 @@ class Stages:
     matches: str
     metrics: str
     latency: str
+    tracks: str = ""  # these two only in a study that tracks
+    thresholds: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +92,7 @@ class Trial:
     recipe: Recipe
     training: Training
     stages: dict[str, Stages]  # by split
+    clips: dict[str, list[Clip]] = field(default_factory=dict)  # by split, in a study that tracks
 
     @property
     def seed(self) -> int:
@@ -91,6 +103,27 @@ class Trial:
         return f"{describe_levels(self.levels)}, seed {self.seed}"
 
     def detections(self, split: str) -> DetectionSet:
+        """What is scored: the track stage in a study that tracks, and otherwise the suppress stage."""
+        store, name = self.training.folder.store, self.stages[split].tracks
+        if not name:
+            return self.suppressed(split)
+        if store.has(name):
+            return DetectionSet.from_arrays(store.get_arrays(name))
+        from ..video.clips import track_clips
+
+        tracks = track_clips(self.suppressed(split), self.clips[split], self.tracker() or Track())
+        store.put_arrays(name, tracks.to_arrays())
+        return tracks
+
+    def tracker(self) -> Track | None:
+        """The settings that ship. `min_score: auto` has become a number once the trial is scored."""
+        return with_threshold(self.recipe.track, self.thresholds().get("f1")) if self.clips else None
+
+    def thresholds(self) -> dict[str, float]:
+        """In a study that tracks: the best scores on val for the boxes that the tracker is given."""
+        return self.training.folder.store.get(self.stages["val"].thresholds) or {}
+
+    def suppressed(self, split: str) -> DetectionSet:
         """The suppress stage: stored, or made now from the stored candidates."""
         from ..inference.suppress import suppress_all  # loads Numba, which planning does without
 
@@ -117,17 +150,37 @@ class TrialMaker:
         self._inputs = {
             name: (digest_images(data), digest(digest_data(data), names)) for name, data in splits.scored.items()
         }
+        self._clips = {name: clips_of(data) for name, data in splits.scored.items()} if is_tracked(study) else {}
         self._resolved: dict[str, Recipe] = {}
         self._trainings: dict[tuple[str, int], Training] = {}
+        self._frames = cache(lambda split: _digest_frames(splits.scored[split]))
         self._digests = cache(lambda *roots: code_digests(roots))  # read once: a search outlasts edits to the files
 
     def variant(self, settings: Settings) -> Variant:
-        return self._variant(self.study.base | settings)
+        settings = self.study.base | settings
+        variant = self._given(settings) if isinstance(self.splits, GivenSplits) else self._variant(settings)
+        if not self._clips:
+            return variant
+        return replace(variant, recipe=variant.recipe.but(track=resolve_track(variant.recipe.track)))
 
-    def _variant(self, settings: Settings) -> Variant:
+    def _given(self, settings: Settings) -> Variant:
+        assert isinstance(self.splits, GivenSplits)
+        source = self.study.document.source
+        if "detector" not in settings:
+            raise InputError(f"{source}: some levels name a `detector`, so all must. Or put one at the file's top.")
+        path = Path(settings.pop("detector").value)
+        for key in (key for key in settings if not key.startswith("track.")):
+            cause = f"the `detector` is used as it is, so {key} would have no effect. Only `track` keys apply."
+            raise InputError(f"{settings[key].place}: {cause}")
+        recipe = build_recipe(Recipe, settings, source)
+        unused = {name: part.but(**dict.fromkeys(type(part).model_fields)) for name, part in recipe if name != "track"}
+        unused["suppress"] = unused["suppress"].but(max_boxes=MAX_TRACKED_BOXES)
+        return Variant(GIVEN, recipe.but(**unused), self.splits.nothing_under(content_key(path)), detector=path)
+
+    def _variant(self, settings: Settings, pretraining: bool = False) -> Variant:
         document, parent = self.study.document, None
         if (pretrain := settings.pop("pretrain", None)) and pretrain.value:
-            parent = self._variant(settings | pretraining_settings(pretrain))
+            parent = self._variant(settings | pretraining_settings(pretrain), pretraining=True)
             settings = inherited(settings, flatten(parent.recipe), pretrain.place)
             settings.pop("train.start_from", None)  # that is where the parent starts
         elif (start := settings.get("train.start_from")) and start.value:
@@ -140,11 +193,13 @@ class TrialMaker:
             raise InputError(f"{chosen.place if chosen else document.place('trainer')}: {error}") from None
         recipe = build_recipe(trainer.recipe, settings, document.source)
         try:
-            data = self.splits.training_set(sources.value if sources else None, recipe.train.fraction)
+            data = self.splits.training_set(sources and sources.value, recipe.train.fraction, pretraining=pretraining)
             recipe = _within_abilities(name, trainer, recipe, settings)
             if (parent or recipe.train.start_from) and not trainer.abilities.warm_start:
                 raise SettingError("train.start_from", f'the trainer "{name}" cannot start from earlier weights.')
-            return Variant(name, self._resolve(Variant(name, recipe, data, parent), trainer), data, parent)
+            scored = "" if trainer.abilities.new_images else digest([images for images, _ in self._inputs.values()])
+            variant = Variant(name, recipe, data, parent, scored=scored)
+            return replace(variant, recipe=self._resolve(variant, trainer))
         except SettingError as error:
             raise InputError(f"{place_of(error.key, settings, document.source)}: {error}") from None
         except InputError as error:
@@ -157,19 +212,29 @@ class TrialMaker:
         predict_code = self._code_key(trainer_module, "ablate.inference.predict", *_plugins(predicting.values()))
         suppress_code = self._code_key("ablate.inference.suppress", *_plugins(suppressing.values()))
         one_class = self.study.file.metric if "/" in self.study.file.metric else ""  # all other metrics are always kept
-        stages = {}
+        score_code, stages = self._code_key("ablate.metrics.matches"), {}
         for split, (images, labels) in self._inputs.items():
             candidates = digest(training.key, predicting, images, predict_code)
             detections = digest(candidates, suppressing, suppress_code)
-            score = digest(detections, labels, one_class, self._code_key("ablate.metrics.matches"))
+            if variant.detector:  # a file's boxes are found by the images' names, and may come without the images
+                candidates = detections = digest(training.key, images, self._frames(split))
+            tracks = thresholds = ""
+            if self._clips:
+                val = stages["val"].thresholds if stages else digest(detections, labels, score_code)
+                thresholds = f"scores/{val}.thresholds.json" if split == "val" else val
+                settings, code = flatten(recipe, ("track",)), self._code_key("ablate.video.clips")
+                tracks = digest(detections, thresholds, settings, self._frames(split), code)
+            score = digest(tracks or detections, labels, one_class, score_code)
             stages[split] = Stages(
-                f"candidates/{candidates}.npz",
+                f"{'detections' if variant.detector else 'candidates'}/{candidates}.npz",
                 f"detections/{detections}.npz",
                 f"scores/{score}.npz",
                 f"scores/{score}.json",
                 f"latency/{detections}.json",
+                tracks and f"tracks/{tracks}.npz",
+                thresholds,
             )
-        return Trial(arm, levels, recipe, training, stages)
+        return Trial(arm, levels, recipe, training, stages, self._clips)
 
     def _resolve(self, variant: Variant, trainer: Trainer) -> Recipe:
         """Variants that share a training share the costly part, such as fitting anchors."""
@@ -182,6 +247,10 @@ class TrialMaker:
         return resolved
 
     def _training(self, variant: Variant, seed: int) -> Training:
+        if variant.detector and (variant.training, seed) not in self._trainings:
+            code = self._digests("ablate.engine.detectors")
+            key, manifest = f"{variant.data}/{digest(code)}", {"settings": {}, "code": code}
+            self._trainings[variant.training, seed] = Training(GivenFolder(self.store, key), variant, 0, manifest, key)
         if (variant.training, seed) not in self._trainings:
             settings = flatten(variant.recipe, TRAINING_SECTIONS)
             modules = [*_modules(load_trainer(variant.trainer), variant.recipe), *_plugins(settings.values())]
@@ -202,6 +271,11 @@ class TrialMaker:
 
     def _code_key(self, *roots: str) -> str:
         return digest(self._digests(*roots))
+
+
+def _digest_frames(data: Dataset) -> str:
+    frames = [(image.name, image.size, image.frame, image.fps, image.bystanders) for image in data.images]
+    return digest(frames, [clip.images.tolist() for clip in clips_of(data)], [kind.name for kind in data.classes])
 
 
 def _modules(trainer: Trainer, recipe: Recipe) -> list[str]:

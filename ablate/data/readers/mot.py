@@ -1,7 +1,9 @@
 """MOTChallenge: a sequence of frames or a video, with one row per person and frame."""
 
 import configparser
+from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,7 +40,7 @@ def read_mot(path: Path, tree: Tree) -> Labels:
     rows = read_numbers(path)
     frames, tracks, boxes = mot_rows(rows)
     table = rows.table(6)
-    name, length, size, frame_folder = _sequence_info(folder)
+    name, length, size, frame_folder, fps = sequence_info(folder)
     if length:
         rows.require(
             frames <= length, f"seqinfo.ini says that the sequence ends at frame {length}. Correct one of them."
@@ -50,16 +52,19 @@ def read_mot(path: Path, tree: Tree) -> Labels:
     extras = {"track": tracks, "ignore": table[:, 6] == 0 if table.shape[1] > 6 else np.zeros(len(table), bool)}
     if classified and table.shape[1] == 9:
         extras["visibility"] = table[:, 8].astype(np.float32)
+    bystanders: dict[int, tuple[tuple[float, ...], ...]] = defaultdict(tuple)
     if (names_file := path.with_name("labels.txt")).is_file():  # CVAT names the user's own classes
         classes = tuple(Category(number, text) for number, (_, text) in enumerate(filled_lines(names_file), 1))
         rows.require(is_whole(kinds, 1, len(classes)), f"the class must be a line number of {names_file.name}.")
         labels, keep = kinds - 1, np.ones(len(table), bool)
     else:
         distractor = np.isin(kinds, DISTRACTORS + ((MOT20_DISTRACTOR,) if name.startswith("MOT20") else ()))
+        for row in np.flatnonzero(~distractor & (extras["ignore"] | (kinds != 1))).tolist():
+            bystanders[frames[row]] += ((float(tracks[row]), *boxes[row].tolist()),)
         classes, labels, keep = PERSON, np.zeros(len(table)), distractor | (kinds == 1)
         extras["ignore"] = extras["ignore"] | distractor
 
-    paths = _frame_paths(folder, frame_folder, length or int(frames.max(initial=0)))
+    paths = frame_paths(folder, frame_folder, length or int(frames.max(initial=0)))
     dropped = np.bincount(frames[~keep] - 1, minlength=len(paths)).tolist()
     split = split_of_folder(tree.relative(path))
     group = f"{CLIP}{tree.relative(path)}"
@@ -68,8 +73,8 @@ def read_mot(path: Path, tree: Tree) -> Labels:
         format="mot",
         classes=classes,
         images=[
-            Image(frame_name(name, frame), found, *size, "", frame, split, group, name, lost)
-            for frame, (found, lost) in enumerate(zip(paths, dropped, strict=True), 1)
+            Image(frame_name(name, at), found, *size, "", at, split, group, name, lost, "", at, fps, bystanders[at])
+            for at, (found, lost) in enumerate(zip(paths, dropped, strict=True), 1)
         ],
         files=[path] * len(paths),
         rows=Detections(boxes, None, labels, extras)[keep],
@@ -79,24 +84,36 @@ def read_mot(path: Path, tree: Tree) -> Labels:
     )
 
 
-def _sequence_info(folder: Path) -> tuple[str, int, tuple[int, int], str]:
-    """The name, the number of frames, their size, and their folder. Numbers are 0 where nothing states them."""
+class SequenceInfo(NamedTuple):
+    """Numbers are 0 where nothing states them."""
+
+    name: str
+    length: int
+    size: tuple[int, int]
+    frame_folder: str
+    fps: float
+
+
+def sequence_info(folder: Path) -> SequenceInfo:
     file = folder / "seqinfo.ini"
     parser = configparser.ConfigParser(interpolation=None)
     try:
         parser.read_string(read_text(file) if file.is_file() else "[Sequence]")
         info = parser["Sequence"]
         length, width, height = (int(info.get(key, "0")) for key in ("seqLength", "imWidth", "imHeight"))
+        fps = float(info.get("frameRate", "0").replace(",", ".") or 0)
     except (configparser.Error, KeyError, ValueError) as error:
         raise InputError(
-            f"{file}: it needs a [Sequence] section, with whole numbers for seqLength, imWidth and imHeight ({error})."
+            f"{file}: it needs a [Sequence] section, with whole numbers for seqLength, imWidth and imHeight, and a "
+            f"number for frameRate ({error})."
         ) from error
-    if not (0 <= length <= MAX_FRAMES and 0 <= width < 2**31 and 0 <= height < 2**31):
+    if not (0 <= length <= MAX_FRAMES and 0 <= width < 2**31 and 0 <= height < 2**31 and 0 <= fps < 1e6):
         raise InputError(f"{file}: sizes must be positive, and a sequence may have at most {MAX_FRAMES:,} frames.")
-    return info.get("name") or folder.name, length, (width, height), info.get("imDir", "img1").replace("\0", "")
+    frame_folder = info.get("imDir", "img1").replace("\0", "")
+    return SequenceInfo(info.get("name") or folder.name, length, (width, height), frame_folder, fps)
 
 
-def _frame_paths(folder: Path, frame_folder: str, length: int) -> list[str]:
+def frame_paths(folder: Path, frame_folder: str, length: int) -> list[str]:
     images = [name for name in sorted(walk(folder / frame_folder, 0)) if suffix_of(name) in IMAGE_SUFFIXES]
     videos = [name for name in sorted(walk(folder, 0)) if suffix_of(name) in VIDEO_SUFFIXES]
     if videos and not images:

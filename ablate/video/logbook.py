@@ -1,0 +1,70 @@
+"""The CSV files and the events of `ablate queue`, written as they happen."""
+
+import csv
+import json
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Self
+
+from ..data.readers.table import defused
+
+COLUMNS = {
+    "people": ("camera", "zone", "seconds", "time", "people", "wait_now"),
+    "waits": ("camera", "zone", "person", "seconds", "time", "end", "wait", "began", "ended"),
+    "crossings": ("camera", "line", "person", "seconds", "time", "direction"),
+}
+_TEXTS = {
+    "alert": "{camera}, {zone}: {rule}. People: {people}.",
+    "cleared": "{camera}, {zone}: no longer {rule}. People: {people}.",
+    "stream_lost": "{camera}: the stream is lost.",
+    "stream_back": "{camera}: the stream is back.",
+    "failed": "{camera}: {cause}",
+}
+
+
+class Logbook:
+    """For all cameras' threads. With `append`, as for streams, a restart keeps what earlier runs wrote."""
+
+    def __init__(self, folder: Path, on_event: Callable[[dict[str, Any]], None], *, append: bool) -> None:
+        self.files = {name: folder / f"{name}.csv" for name in COLUMNS} | {"events": folder / "events.jsonl"}
+        self.started: dict[str, float] = {}  # the clock time of each live camera's first frame
+        self.events, self._on_event, self._append = 0, on_event, append
+        self._lock, self._stack = threading.Lock(), ExitStack()
+
+    def __enter__(self) -> Self:
+        self._streams, self._writers = {}, {}
+        for name, path in self.files.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            stream = path.open("a" if self._append else "w", 1, "utf-8", newline="")  # flushed line by line
+            self._streams[name] = self._stack.enter_context(stream)
+            if name in COLUMNS:
+                self._writers[name] = csv.DictWriter(stream, COLUMNS[name], lineterminator="\n")
+                if not stream.tell():
+                    self._writers[name].writeheader()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def write(self, camera: str, table: str, values: dict[str, Any]) -> None:
+        row = {"camera": camera} | {key: round(v, 3) if isinstance(v, float) else v for key, v in values.items()}
+        row["time"] = None
+        if camera in self.started:
+            row["time"] = (
+                datetime.fromtimestamp(self.started[camera] + row["seconds"]).astimezone().isoformat("T", "seconds")
+            )
+        with self._lock:
+            if table in COLUMNS:
+                self._writers[table].writerow({key: defused(v) if isinstance(v, str) else v for key, v in row.items()})
+                return
+            row["text"] = _TEXTS[row["event"]].format_map(row)
+            self._streams["events"].write(json.dumps(row) + "\n")
+            self.events += 1
+            self._on_event(row)
+
+    def begin(self, camera: str, seconds_ago: float) -> None:
+        self.started.setdefault(camera, time.time() - seconds_ago)
