@@ -18,17 +18,19 @@ from filelock import FileLock
 
 from ..data.cache_home import cache_folder
 from ..errors import InputError, suggest
+from ..privacy import without_credentials
 from ..store.keys import digest
-from .location import sqlite_path, without_credentials
+from .location import sqlite_path
 from .runs import DESCRIPTION, create_database, import_mlflow
 
 CHAMPION = "champion"
-BUNDLE = "artifacts/bundle"  # within a version's files, as is the next
+BUNDLE = "artifacts/model"  # within a version's files, as is the next
 LINEAGE = "lineage"
 ARTIFACTS = "mlflow-artifacts"
 
 # Tags of a version.
 KEY = "ablate.key"  # of what was tried: a study's bundle, or a retraining's data
+EXPORT = "ablate.bundle"
 REPLACES = "ablate.replaces"
 ROLLED_BACK = "ablate.rolled_back"
 REFUSED = "ablate.refused."  # and a key: the reason why that challenger lost to this version
@@ -37,7 +39,8 @@ MODEL = "ablate.model"
 OUTCOME = "ablate.outcome"
 LEADS_TO = "ablate.version"  # the champion, once the decision holds
 
-MAX_TAG = 5000  # characters
+FIRST = "It is the first champion."
+MAX_TAG = 4900  # characters
 _URI = re.compile(r"models:/([^/@]+)(?:@([\w-]+)|/(\d+))")
 
 
@@ -50,6 +53,14 @@ class Version:
     number: int
     source: str  # where its files lie
     tags: Mapping[str, str]
+    reason: str  # why it was promoted
+
+
+@dataclass(frozen=True)
+class Candidate:
+    folder: Path  # a saved MLflow model
+    key: str
+    bundle_key: str
 
 
 @dataclass(frozen=True)
@@ -146,20 +157,27 @@ class Registry:
                     Path(got).rename(folder)
         return folder
 
-    def promote(self, model: Path, key: str, replaces: Version | None, decision: Decision, experiment: str) -> int:
-        """`model` is a saved MLflow model. A version that a kill left without the alias is taken up again."""
-        tags = {KEY: key, REPLACES: str(replaces.number) if replaces else ""}
+    def found(self, model: Candidate, experiment: str) -> int:
+        """Registers the first champion, which has nothing to be compared with."""
+        number = self._register(model, None, FIRST, experiment, None)
+        self._client.set_registered_model_alias(self.name, CHAMPION, str(number))
+        return number
+
+    def promote(self, model: Candidate, replaces: Version, decision: Decision, experiment: str) -> int:
         with self._recording(decision, experiment) as run:
-            if self._model() is None:
-                self._client.create_registered_model(self.name)
-            left = (one for one in self.versions().values() if tags.items() <= one.tags.items())
-            version = next((one for one in left if ROLLED_BACK not in one.tags), None)
-            if version is None:
-                self._client.log_artifacts(run.run_id, str(model), "model")
-                source, text = f"{run.artifact_uri}/model", decision.reason[:MAX_TAG]
-                version = _version(self._client.create_model_version(self.name, source, run.run_id, tags, None, text))
-            self._crown(run, version.number)
-        return version.number
+            self._crown(run, number := self._register(model, replaces, decision.reason, experiment, run.run_id))
+        return number
+
+    def decided(self, key: str) -> tuple[Version | None, str] | None:
+        """If this was tried before: the version that it became, if any, and the reason given then."""
+        versions, champion = self.versions(), self.champion()
+        served = {one.tags.get(REPLACES) for one in versions.values()} | {champion and str(champion.number)}
+        for _, one in sorted(versions.items(), reverse=True):
+            if REFUSED + key in one.tags:
+                return None, one.tags[REFUSED + key]
+            if one.tags.get(KEY) == key and (str(one.number) in served or ROLLED_BACK in one.tags):
+                return one, one.reason
+        return None
 
     def refuse(self, key: str, champion: Version, decision: Decision, experiment: str) -> None:
         with self._recording(decision, experiment):
@@ -179,13 +197,33 @@ class Registry:
                 held = champion is not None and run.data.tags.get(LEADS_TO) == str(champion.number)
                 self._client.set_terminated(run.info.run_id, "FINISHED" if held else "KILLED")
 
+    def _register(
+        self, model: Candidate, replaces: Version | None, reason: str, experiment: str, run_id: str | None
+    ) -> int:
+        """A version that a kill left without the alias is taken up again."""
+        tags = {KEY: model.key, EXPORT: model.bundle_key} | ({REPLACES: str(replaces.number)} if replaces else {})
+        if self._model() is None:
+            self._client.create_registered_model(self.name)
+        for left in self.versions().values():
+            if tags.items() <= left.tags.items() and ROLLED_BACK not in left.tags:
+                return left.number
+        logged = self._client.create_logged_model(self._experiment(experiment), "detector", run_id)
+        self._client.log_model_artifacts(logged.model_id, str(model.folder))
+        self._client.finalize_logged_model(logged.model_id, "READY")
+        # Given a model and no run, a database client looks the model up in ./mlflow.db. A server needs the model.
+        model_id = logged.model_id if run_id or self.uri.startswith("http") else None
+        made = self._client.create_model_version(
+            self.name, logged.artifact_location, run_id, tags, description=_as_code(reason), model_id=model_id
+        )
+        return int(made.version)
+
     def _crown(self, run: Any, number: int) -> None:
         self._client.set_tag(run.run_id, LEADS_TO, str(number))
         self._client.set_registered_model_alias(self.name, CHAMPION, str(number))
 
     @contextmanager
     def _recording(self, decision: Decision, experiment: str) -> Iterator[Any]:
-        tags = {MODEL: self.name, OUTCOME: decision.outcome, DESCRIPTION: as_markdown(decision.reason[:MAX_TAG])}
+        tags = {MODEL: self.name, OUTCOME: decision.outcome, DESCRIPTION: _as_code(decision.reason)}
         name = f"{self.name}: {decision.outcome}"
         run = self._client.create_run(self._experiment(experiment), None, tags, name).info
         now = int(1000 * time.time())
@@ -200,7 +238,10 @@ class Registry:
         found = self._client.get_experiment_by_name(name)
         if found is None:
             database = sqlite_path(self.uri)
-            return self._client.create_experiment(name, database and (database.parent / ARTIFACTS).as_uri())
+            artifacts = database and (database.parent / ARTIFACTS).as_uri()
+            return self._client.create_experiment(
+                name, artifacts, {"mlflow.experimentKind": "custom_model_development"}
+            )
         if found.lifecycle_stage != "active":
             self._client.restore_experiment(found.experiment_id)
         return found.experiment_id
@@ -218,10 +259,10 @@ class Registry:
         return f'"{self.name}"' if "'" in self.name else f"'{self.name}'"
 
 
-def as_markdown(text: str) -> str:
-    """A block of code, so that names from the user's files stay text."""
-    return "    " + " ".join(text.split())
+def _as_code(text: str) -> str:
+    """For a field that MLflow shows as Markdown, so that names from the user's files stay text."""
+    return "    " + " ".join(text.split())[:MAX_TAG]
 
 
 def _version(found: Any) -> Version:
-    return Version(int(found.version), found.source, dict(found.tags))
+    return Version(int(found.version), found.source, dict(found.tags), (found.description or "").strip())

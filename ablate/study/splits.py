@@ -9,6 +9,7 @@ import numpy as np
 from ..data.checks import trainable
 from ..data.dataset import Dataset, Problem
 from ..data.load import load_dataset
+from ..data.snapshot import is_snapshot, read_snapshot
 from ..data.sources import Source
 from ..errors import InputError, suggest
 from ..metrics.catalog import metric_named
@@ -35,11 +36,11 @@ class Splits:
     def val(self) -> Dataset:
         return self.scored["val"]
 
-    def training_set(self, sources: tuple[Source, ...] | None, fraction: float) -> str:
+    def training_set(self, sources: tuple[Source, ...] | None, fraction: float, *, pretraining: bool = False) -> str:
         """The key in `trained` of the study's own train split, or of the one that a level puts in its place."""
-        request = (repr(sources), fraction)
+        request = (repr((sources, pretraining)), fraction)
         if request not in self._keys:
-            data = self.whole.split("train") if sources is None else self._other_train_split(sources)
+            data = self.whole.split("train") if sources is None else self._other_train_split(sources, pretraining)
             if fraction < 1:
                 data = stable_sample(data, max(1, round(fraction * len(data))))
             if not len(data.objects.flat):
@@ -50,14 +51,14 @@ class Splits:
 
     def record(self, store: Store) -> None:
         with store.lock(_RECORD):
-            stored = _read_record(store)
+            stored = recorded_splits(store)
             if not self.recorded.keys() <= stored.keys():
                 store.put(_RECORD, {"images": self.recorded | stored})
 
-    def _other_train_split(self, sources: tuple[Source, ...]) -> Dataset:
+    def _other_train_split(self, sources: tuple[Source, ...], pretraining: bool) -> Dataset:
         data = _load(sources, self.recorded).split("train")
         ours, theirs = ([category.name for category in each.classes] for each in (self.whole, data))
-        if ours != theirs:
+        if ours != theirs and not (pretraining and len(ours) == len(theirs) == 1):  # such as heads before faces
             raise InputError(
                 f"this level's data has the classes {theirs}, but the study's has {ours}. They must agree."
             )
@@ -75,7 +76,7 @@ class Splits:
 
 
 def load_splits(study: Study, store: Store) -> Splits:
-    recorded = _read_record(store)
+    recorded = recorded_splits(store)
     whole = _load(study.file.data, recorded)
     try:
         target = whole.with_boxes(study.file.score_boxes)
@@ -133,11 +134,12 @@ def _check_metric(study: Study, val: Dataset) -> None:
 
 
 def _load(sources: tuple[Source, ...], recorded: dict[str, str]) -> Dataset:
-    data = trainable(load_dataset(sources, recorded=recorded))
+    frozen = len(sources) == 1 and is_snapshot(sources[0].path)  # a retraining's, whose splits are settled
+    data = trainable(read_snapshot(sources[0].path) if frozen else load_dataset(sources, recorded=recorded))
     for image in data.images:
         recorded.setdefault(image.digest, image.split)
     return data
 
 
-def _read_record(store: Store) -> dict[str, str]:
+def recorded_splits(store: Store) -> dict[str, str]:
     return (store.get(_RECORD) or {"images": {}})["images"]

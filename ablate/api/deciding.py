@@ -1,0 +1,154 @@
+"""Puts a challenger through the gate, and records what came of it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from ..analysis.gate import Contestant, Rules, Ruling, judge
+from ..boxes.detections import DetectionSet
+from ..data.classes import among, class_table
+from ..data.dataset import Dataset
+from ..data.gathering import Known
+from ..data.ledger import HELD_OUT
+from ..deploy.bundle import Bundle
+from ..deploy.model import Model
+from ..records.entries import safe_name
+from ..records.lineage import CODE, Lineage, write_lineage
+from ..records.packaging import save_model
+from ..records.registry import BUNDLE, LINEAGE, Candidate, Decision, Registry, Version
+from ..store.keys import digest
+from ..store.store import Store
+from ..study.plan import Plan
+from ..study.trainers import search_folder
+from .publishing import upload
+from .shipping import shipment_of
+
+
+@dataclass(frozen=True)
+class Champion:
+    version: Version
+    lineage: Lineage
+    known: Known
+
+    @classmethod
+    def of(cls, registry: Registry, version: Version) -> "Champion":
+        lineage = Lineage.read(registry.fetch(version, LINEAGE))
+        return cls(version, lineage, lineage.known())
+
+
+@dataclass(frozen=True)
+class Challenger:
+    """What a finished study exported."""
+
+    plan: Plan
+    summary: dict[str, Any]
+    known: Known
+    key: str  # by which a later run knows that this has been tried
+    max_latency_ms: float | None  # the limit that it will hand on
+
+    @property
+    def bundle(self) -> Path:
+        return self.plan.folder / "model"
+
+    @property
+    def latency_ms(self) -> float | None:
+        winner, trials = self.summary[self.summary["shipped"]], self.summary["trials"]
+        each = [trials[member["trial"]]["latency_ms"] for member in winner.get("members", [winner])]
+        return winner.get("latency_ms") or (None if None in each else sum(each))
+
+    @contextmanager
+    def packaged(self) -> Iterator[Candidate]:
+        with TemporaryDirectory(prefix="ablate-model-") as scratch:
+            lineage, model = Path(scratch, LINEAGE), Path(scratch, "model")
+            members = shipment_of(self.plan, self.summary).trials
+            write_lineage(lineage, self.plan, members, self.known, self.max_latency_ms)
+            save_model(model, self.bundle, lineage)
+            yield Candidate(model, self.key, Bundle.read(self.bundle).key)
+
+
+@dataclass(frozen=True)
+class Result:
+    """What `ablate retrain --json` and `ablate rollback --json` print."""
+
+    name: str
+    outcome: str
+    reason: str
+    champion: int | None = None  # the version, afterwards
+    previous: int | None = None  # and before
+    changes: dict[str, dict[str, int]] = field(default_factory=dict)
+    gate: dict[str, Any] | None = None
+    notes: list[str] = field(default_factory=list)
+    report: str | None = None
+    busy: bool = False
+    failed: bool = False
+
+
+@contextmanager
+def deciding(store: Store, registry: Registry, experiment: str) -> Iterator[None]:
+    """Whoever may move the alias holds this."""
+    with store.lock(f"models/{digest(registry.name)}/decision"):
+        registry.close_open_decisions(experiment)
+        yield
+
+
+def contest(registry: Registry, champion: Champion, challenger: Challenger, held_out: Dataset, rules: Rules) -> Ruling:
+    """Both run as the bundles that would be served."""
+    search_folder(champion.lineage.folder / CODE)
+    bundles = registry.fetch(champion.version, BUNDLE), challenger.bundle
+    return judge(
+        held_out.with_boxes(challenger.plan.study.file.score_boxes),
+        *(_contestant(bundle, held_out, rules.metric) for bundle in bundles),
+        rules,
+        latency_ms=challenger.latency_ms,
+        earlier=champion.known.ledger.marks(held_out, *HELD_OUT),
+        known_classes=among(held_out.classes, [category.name for category in champion.known.classes]),
+    )
+
+
+def gate_of(ruling: Ruling, rules: Rules, challenger: Challenger) -> dict[str, Any]:
+    figures = {name: part for name, part in asdict(ruling).items() if name not in ("promote", "reason")}
+    limits = {"margin": rules.allowed_drop, "max_latency_ms": rules.max_latency_ms, "latency_ms": challenger.latency_ms}
+    unchecked = [camera.name for camera in ruling.cameras if camera.verdict == "unchecked"]
+    return {"metric": rules.metric, **limits, **figures, "unchecked": unchecked}
+
+
+def carry_out(registry: Registry, champion: Champion, challenger: Challenger, result: Result, *attached: Path) -> int:
+    """Promotes or refuses, as `result` says, and returns the version that is champion afterwards."""
+    experiment, folder = champion.lineage.about.experiment, challenger.plan.folder
+    decision = decision_of(result, folder, *attached)
+    upload(challenger.plan, list(decision.files))
+    if result.outcome == "promoted":
+        with challenger.packaged() as model:
+            return registry.promote(model, champion.version, decision, experiment)
+    registry.refuse(challenger.key, champion.version, decision, experiment)
+    return champion.version.number
+
+
+def decision_of(result: Result, folder: Path, *attached: Path) -> Decision:
+    """Writes its report into `folder`."""
+    from ..report.decision import write_decision
+
+    shown = {
+        name: part for name, part in asdict(result).items() if name not in ("champion", "report", "busy", "failed")
+    }
+    gate = result.gate or {"cameras": []}
+    rows = {f"camera/{row['name']}": row for row in gate["cameras"]} | {"overall": gate.get("overall")}
+    metrics = {
+        safe_name(f"{place}/{figure}"): row[figure]
+        for place, row in rows.items()
+        for figure in ("champion", "challenger", "delta", "low", "high")
+        if row and row[figure] is not None
+    }
+    files = [*write_decision(shown, folder), *attached]
+    return Decision(result.outcome, result.reason, metrics, files)
+
+
+def _contestant(bundle: Path, data: Dataset, metric: str) -> Contestant:
+    model = Model(bundle, trust_code=True)  # the user's own, like the study that made it
+    found = DetectionSet.stack(list(model.stream(image.path for image in data.images)))
+    labels = class_table(model.classes, data.classes)[found.flat.labels]
+    renumbered = DetectionSet(found.flat.but(labels=labels), found.offsets)
+    return Contestant(renumbered.where(labels >= 0), model.bundle.card["thresholds"].get(metric))
