@@ -1,7 +1,7 @@
 """Figures on images that played no part in any choice, the score threshold's included."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -13,6 +13,8 @@ from .intervals import Estimate, Noise, whole_and_draws
 
 # The images that a choice serves (a mask; None for all), its detections, and the thresholds that came with it.
 Part = tuple[Array | None, DetectionSet, Mapping[str, float]]
+
+_ALL = -np.inf  # the threshold that lets in every box
 
 
 def figures_of(matches: Matches, metric: str) -> dict[str, float]:
@@ -30,8 +32,8 @@ class HeldOut:
     def of(cls, data: Dataset, parts: Sequence[Part], metric: str) -> Self:
         def joined(thresholded: str | None) -> DetectionSet:
             chosen: dict[int, Detections] = {}
-            for images, detections, thresholds in parts:
-                kept = detections.where(detections.flat.scores >= np.float32(thresholds.get(thresholded or "", 0)))
+            for images, detections, thresholds in parts if thresholded else _on_one_scale(parts):
+                kept = detections.where(detections.flat.scores >= np.float32(thresholds.get(thresholded or "", _ALL)))
                 chosen |= {image: kept[image] for image in range(len(data)) if images is None or images[image]}
             return DetectionSet.stack([chosen[image] for image in range(len(data))])
 
@@ -40,11 +42,25 @@ class HeldOut:
         figures, values = figures_of(matches, metric), matches.resampled(metric, weights)
         for name in parts[0][2]:
             at_threshold = match(data, joined(name), name)
-            figures |= at_threshold.summary([name], {name: 0.0})
+            figures |= at_threshold.summary([name], {name: _ALL})
             if name == metric:
-                values = at_threshold.resampled(name, weights, 0.0)
+                values = at_threshold.resampled(name, weights, _ALL)
         return cls(figures, values, data.group_ids)
 
     def gain_over(self, other: "HeldOut") -> Estimate:
         differences = self.values - other.values
         return Estimate(float(differences[0]), Noise.of_draws(differences[1:], self.group_ids))
+
+
+def _on_one_scale(parts: Sequence[Part]) -> Sequence[Part]:
+    """Folds are ranked together, but may have chosen models whose scores differ in scale.
+
+    Each model's nth best box on all the images gets the same score. That uses no label, and keeps its own order.
+    """
+    scale = np.sort(max((detections.flat.scores for _, detections, _ in parts), key=len))[::-1]
+
+    def rescaled(detections: DetectionSet) -> DetectionSet:
+        falling = -detections.flat.scores
+        return replace(detections, flat=detections.flat.but(scores=scale[np.searchsorted(np.sort(falling), falling)]))
+
+    return [(images, rescaled(found), thresholds) for images, found, thresholds in parts] if parts[1:] else parts

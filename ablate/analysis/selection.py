@@ -1,127 +1,179 @@
 """Chooses the best trial and the ensemble on val, and scores both on images that played no part in the choice."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from math import gcd
+from itertools import product
 
 import numpy as np
 
 from ..boxes.detections import Array, DetectionSet
-from ..boxes.fusion import fuse_all
 from ..data.dataset import Dataset
-from ..metrics.catalog import metric_named
 from ..metrics.matches import Matches, match
+from ..study.shipping_settings import Ensemble
 from .held_out import HeldOut
+from .trying import Bench, Blend, Candidate, boxes_of, fused
 
 FOLDS = 5
-POOL_SIZE = 8  # the best candidates, among which members are sought
-FUSION_IOUS = (0.65, 0.55, 0.75)  # members are chosen at the first; crowds want more than the customary 0.55
-
-
-@dataclass(frozen=True)
-class Candidate:
-    network: str  # the same for candidates that differ only in suppression; at most one of those is a member
-    suppression: str
-    matches: Callable[[], Matches]  # on val
-    detections: Callable[[str], DetectionSet]  # of a split
-
-
-@dataclass(frozen=True)
-class Blend:
-    """Candidates by index, to be fused. One member alone is not fused."""
-
-    members: tuple[int, ...]
-    weights: tuple[float, ...] = (1,)
-    iou: float | None = None
+POOL_SIZE = 8  # the best trials' networks, among which members are sought, with their augmentations
+SHORTLIST = 3  # of the newcomers, those that did best in one round are tried in the next
+MEMBER_COST = 0.002  # the share of the metric that a member must add, as it costs time on every image
+PATIENCE = 2  # rounds with no gain that end the growth
+SAMPLED_OBJECTS = 25_000  # members are sought on this many, which bounds the time; what ships is judged on all
+FUSION_IOUS = (0.6, 0.5, 0.7)  # members are chosen at the first
 
 
 class Selector:
     """Every choice is made once on all of val (view 0), and once without each fold (views 1 and up)."""
 
-    def __init__(self, candidates: Sequence[Candidate], scored: dict[str, Dataset], metric: str) -> None:
+    def __init__(
+        self,
+        candidates: Sequence[Candidate],
+        scored: dict[str, Dataset],
+        metric: str,
+        settings: Ensemble | None = None,
+        latency_limit: float | None = None,
+    ) -> None:
         self.candidates, self.scored, self.metric = candidates, scored, metric
-        self.sign = 1 if metric_named(metric).higher_is_better else -1
-        self.fold_of_image = _folds(scored["val"].group_ids)
-        folds = self.fold_of_image.max() + 1
-        held_back = np.arange(-1, folds if folds > 1 else 0)
-        self.views = (self.fold_of_image != held_back[:, None]).astype(np.int32)  # [views, images]
-        self._member_detections = cache(lambda member, split: candidates[member].detections(split))
-        self._merits = cache(self._merits_of)
-        self._singles = np.array([self._merits(Blend((index,))) for index in range(len(candidates))])
+        self.settings, self.limit = settings or Ensemble(), latency_limit or math.inf
+        val = scored["val"]
+        fold_of_image = _folds(val.group_ids)
+        folds = fold_of_image.max() + 1
+        self.views = (fold_of_image != np.arange(-1, folds if folds > 1 else 0)[:, None]).astype(np.int32)
+        self.whole = Bench(candidates, val, metric, self.views)
+        sample = _sample(val)
+        self.sampled = self.whole if sample is None else Bench(candidates, val, metric, self.views, sample)
+        self._of_network: dict[str, list[int]] = defaultdict(list)
+        for index, candidate in enumerate(candidates):
+            self._of_network[candidate.network].append(index)
+        self._trials = cache(self._rank_trials)
+
+    def best_trial(self, view: int) -> Blend:
+        return Blend((self._trials(view)[0],))
 
     def best_single(self, view: int) -> Blend:
-        return Blend((int(self._singles[:, view].argmax()),))
+        """One model, with the choice of suppression and resolution that an ensemble's members have."""
+        tuned = self._pool(view, self.limit, for_fusion=False)[:1]
+        return self.whole.best([self.best_trial(view), *_singles(tuned)], view)
 
-    def best_blend(self, view: int, max_members: int, iou: float | None) -> Blend:
-        """Never worse than the best single candidate, on the images that it was chosen on."""
-        grown = [self._grow(pool, view, max_members, iou or FUSION_IOUS[0]) for pool in self._pools(view)]
-        fused = [self.best_fusion(blend.members, blend.weights, iou, view) for blend in grown if blend.iou is not None]
-        return max([self.best_single(view), *fused], key=lambda blend: self._merits(blend)[view])
+    def best_blend(self, view: int) -> Blend:
+        """Never worse than the best single model, on the images that it was chosen on."""
+        # Under a latency limit, the best model may leave no room for a second, where two lesser ones would fit.
+        pools = dict.fromkeys(self._pool(view, each, for_fusion=True) for each in (self.limit, self.limit / 2))
+        grown = [blend for pool in pools if (blend := self._grow(pool, view))]
+        fusions = [self.best_fusion(blend.members, blend.weights, view) for blend in grown]
+        return self.whole.best([self.best_single(view), *fusions], view)
 
-    def best_fusion(self, members: tuple[int, ...], weights: tuple[float, ...], iou: float | None, view: int) -> Blend:
-        blends = [Blend(members, weights, each) for each in (FUSION_IOUS if iou is None else (iou,))]
-        return max(blends, key=lambda blend: self._merits(blend)[view])
+    def best_fusion(self, members: tuple[int, ...], weights: tuple[float, ...], view: int) -> Blend:
+        """These members at their best IoU, and calibrated if that helps."""
+        ious = FUSION_IOUS if self.settings.iou is None else (self.settings.iou,)
+        ways = [True] if self.whole.needs_calibration(members) else [False, True][: 1 + self.settings.calibrate]
+        return self.sampled.best((Blend(members, weights, iou, way) for way, iou in product(ways, ious)), view)
 
-    def detections(self, blend: Blend, split: str) -> DetectionSet:
-        members = [self._member_detections(member, split) for member in blend.members]
-        return members[0] if blend.iou is None else fuse_all(members, blend.weights, blend.iou)
+    def latency_ms(self, members: Iterable[int]) -> float | None:
+        latencies = [self.candidates[member].latency_ms for member in members]
+        return None if None in latencies else sum(filter(None, latencies))
+
+    def fits(self, members: Iterable[int], limit: float) -> bool:
+        return (self.latency_ms(members) or math.inf) <= limit
+
+    def detections(self, blend: Blend, split: str, view: int = 0) -> DetectionSet:
+        """Calibration is fitted on the view's own images."""
+        if split == "val":
+            members = [self.whole.member(member) for member in blend.members]
+        else:
+            members = [boxes_of(each, each.boxes(split)) for each in map(self.candidates.__getitem__, blend.members)]
+        return fused(members, blend.weights, blend.iou, self.whole.curves(blend, view))
 
     def matches(self, blend: Blend) -> Matches:
         """On val."""
-        if blend.iou is None:
-            return self.candidates[blend.members[0]].matches()
-        return match(self.scored["val"], self.detections(blend, "val"))
+        return self._matches(blend, lambda: self.detections(blend, "val"))
 
-    def on_test(self, blend: Blend) -> HeldOut:
-        part = (None, self.detections(blend, "test"), self.matches(blend).thresholds())
-        return HeldOut.of(self.scored["test"], [part], self.metric)
+    def on_test(self, blend: Blend, thresholds: dict[str, float]) -> HeldOut:
+        return HeldOut.of(self.scored["test"], [(None, self.detections(blend, "test"), thresholds)], self.metric)
 
     def cross_fitted(self, choose: Callable[[int], Blend]) -> HeldOut | None:
         """Each fold of val is detected by what the other folds chose. None where val is one group."""
-        detections, matches = cache(self.detections), cache(self.matches)
-        parts = [
-            (images == 0, detections(choose(view), "val"), matches(choose(view)).thresholds(images))
-            for view, images in list(enumerate(self.views))[1:]
-        ]
+
+        @cache
+        def run(blend: Blend, view: int) -> tuple[DetectionSet, Matches]:
+            found = self.detections(blend, "val", view)
+            return found, self._matches(blend, lambda: found)
+
+        parts = []
+        for view, images in list(enumerate(self.views))[1:]:
+            found, matches = run(blend := choose(view), view * blend.calibrated)
+            parts.append((images == 0, found, matches.thresholds(images)))
         return HeldOut.of(self.scored["val"], parts, self.metric) if parts else None
 
-    def _merits_of(self, blend: Blend) -> Array:
-        """[views] the metric, signed so that more is better."""
-        if blend.iou is None:
-            matches = self.candidates[blend.members[0]].matches()
-        else:
-            matches = match(self.scored["val"], self.detections(blend, "val"), metric=self.metric)
-        return np.nan_to_num(self.sign * matches.resampled(self.metric, self.views), nan=-np.inf)
+    def _matches(self, blend: Blend, found: Callable[[], DetectionSet]) -> Matches:
+        stored = self.candidates[blend.members[0]].matches
+        return stored() if stored and blend.iou is None else match(self.scored["val"], found())
 
-    def _pools(self, view: int) -> set[tuple[int, ...]]:
-        """Each network at its best suppression; and at its best greedy NMS, as Soft-NMS tails dilute a fusion."""
-        ranked = np.argsort(-self._singles[:, view], kind="stable").tolist()
-        pools = set()
-        for eligible in (ranked, [index for index in ranked if self.candidates[index].suppression == "nms"]):
-            best_of_network: dict[str, int] = {}
-            for index in eligible:
-                best_of_network.setdefault(self.candidates[index].network, index)
-            pools.add(tuple(best_of_network.values())[:POOL_SIZE])
-        return pools - {()}
+    def _rank_trials(self, view: int) -> list[int]:
+        trials = _singles(index for index, candidate in enumerate(self.candidates) if candidate.matches)
+        return [blend.members[0] for blend in self.whole.ranked(trials, view)]
 
-    def _grow(self, pool: tuple[int, ...], view: int, max_members: int, iou: float) -> Blend:
+    def _pool(self, view: int, limit: float, *, for_fusion: bool) -> tuple[int, ...]:
+        """The best networks within `limit`, each at its best suppression; best first."""
+        trials = [self.candidates[index] for index in self._trials(view)]
+        # Other trainings have augmentations only because they did well on the images that this view must not see.
+        augmented = list(dict.fromkeys(trial.training for trial in trials))[: self.settings.augment]
+        tried = dict.fromkeys(self.candidates[i].network for i in self._trials(view) if self.fits([i], limit))
+        networks = list(tried)[:POOL_SIZE] + [
+            network
+            for network, indices in self._of_network.items()
+            if self.candidates[indices[0]].training in augmented
+            and not any(self.candidates[index].matches for index in indices)
+        ]
+        options = [index for network in networks for index in self._of_network[network] if self.fits([index], limit)]
+        ranked = [blend.members[0] for blend in self.sampled.ranked(_singles(options), view)]
+        best: dict[str, int] = {}
+        for index in sorted(ranked, key=lambda index: for_fusion and self.candidates[index].is_soft):
+            best.setdefault(self.candidates[index].network, index)  # Soft-NMS's weak copies dilute a fusion
+        return tuple(sorted(best.values(), key=ranked.index))
+
+    def _grow(self, pool: tuple[int, ...], view: int) -> Blend | None:
         """Greedy selection with replacement (Caruana et al. 2004): a member's weight is how often it was picked."""
+        most = self.settings.max_members
+        iou = FUSION_IOUS[0] if self.settings.iou is None else self.settings.iou
+        calibrated = self.settings.calibrate or self.sampled.needs_calibration(pool)
 
         def blend_of(picks: list[int]) -> Blend:
             members, counts = zip(*sorted(Counter(picks).items()), strict=True)
-            return Blend(members, tuple(count // gcd(*counts) for count in counts), iou if len(members) > 1 else None)
+            return Blend(members, tuple(count // math.gcd(*counts) for count in counts), iou, calibrated)
 
-        picks = [pool[0]]
-        path = [blend_of(picks)]
-        for _ in range(2 * max_members - 1):
-            options = [[*picks, index] for index in pool if 1 < len({*picks, index}) <= max_members]
+        def worth(blend: Blend) -> float:
+            merit = self.sampled.merit(blend, view)
+            return merit - MEMBER_COST * abs(merit) * len(blend.members)
+
+        picks, waiting = list(pool[:1]), list(pool[1:])
+        path: list[Blend] = []
+        while len(picks) < 2 * most:
+            members = list(dict.fromkeys(picks))
+            room = [new for new in waiting if len(members) < most and self.fits([*members, new], self.limit)]
+            options = {blend_of([*picks, new]): new for new in (room[:SHORTLIST] + members if path else room)}
             if not options:
                 break
-            picks = max(options, key=lambda option: self._merits(blend_of(option))[view])
-            path.append(blend_of(picks))
-        return max(path, key=lambda blend: self._merits(blend)[view])
+            ranked = self.sampled.ranked(options, view)
+            path.append(ranked[0])
+            picks.append(options[ranked[0]])
+            waiting = [new for new in dict.fromkeys([*map(options.__getitem__, ranked), *waiting]) if new not in picks]
+            if max(path, key=worth) not in path[-PATIENCE:]:
+                break
+        return max(path, key=worth, default=None)
+
+
+def _singles(indices: Iterable[int]) -> list[Blend]:
+    return [Blend((index,)) for index in indices]
+
+
+def _sample(val: Dataset) -> Array | None:
+    """Images that hold about `SAMPLED_OBJECTS` objects; None where val holds few more than that."""
+    share = SAMPLED_OBJECTS / max(len(val.objects.flat), 1)
+    order = np.random.default_rng(0).permutation(len(val))
+    return None if share > 0.8 else np.sort(order[: math.ceil(share * len(val))])
 
 
 def _folds(group_ids: Array) -> Array:

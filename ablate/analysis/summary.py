@@ -19,6 +19,7 @@ from .effects import Effect, Judge
 from .intervals import group_draws
 from .outcomes import Outcome
 from .pareto import pareto_front
+from .variants import augmentations, describe_changes
 from .winners import choose_winners, stored_matches
 
 _TOO_SLOW = "No trial is within the latency limit. Search smaller inputs or backbones, or raise the limit."
@@ -35,6 +36,7 @@ def summarise(plan: Plan, outcomes: list[Outcome], baselines: dict[str, Baseline
         [file.metric, file.design, file.ensemble and file.ensemble.model_dump(), sorted(plan.inert)],
         {name: [digest_arrays(found.to_arrays()) for found in each.values()] for name, each in baselines.items()},
         file.search.latency_limit,
+        [[each.record, each.result()] for each in augmentations(outcomes, file)],
         code_key(__name__),
     )
     conclusions = _stored(
@@ -57,7 +59,7 @@ def summarise(plan: Plan, outcomes: list[Outcome], baselines: dict[str, Baseline
         **conclusions,
         "pareto": pareto_front(outcomes, file.metric),
         "aliases": [[[names[a], names[b]] for a, b in group] for group in plan.design.aliases()],
-        "notes": plan.notes + _warnings(outcomes) + [_TOO_SLOW] * too_slow,
+        "notes": plan.notes + _warnings(outcomes) + _lost_augmentations(plan, outcomes) + [_TOO_SLOW] * too_slow,
     }
 
 
@@ -147,3 +149,12 @@ def _warnings(outcomes: list[Outcome]) -> list[str]:
     if repeated := [label for label, seen in fingerprints.items() if len(set(seen)) < len(seen)]:
         notes.append(f"Different seeds gave identical detections ({repeated[0]}). Does the trainer use its seed?")
     return notes
+
+
+def _lost_augmentations(plan: Plan, outcomes: list[Outcome]) -> list[str]:
+    causes = {each.result().get("cause"): each for each in augmentations(outcomes, plan.study.file)}
+    return [
+        f"{each.source.label}, {describe_changes(each.changes)}, failed and is no candidate for the ensemble. {cause}"
+        for cause, each in causes.items()
+        if cause
+    ]

@@ -1,17 +1,45 @@
-"""The summary's `best`, `ensemble`, `shipped` and `baselines`."""
+"""The summary's `best`, `ensemble`, `fusion`, `shipped` and `baselines`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
+from ..boxes.detections import DetectionSet
 from ..data.dataset import Dataset
 from ..metrics.matches import Matches
-from ..study.schema import Ensemble, StudyFile
+from ..study.schema import StudyFile
 from ..study.trials import Trial
 from .baselines import Baseline, compare_baselines
 from .held_out import HeldOut, figures_of
 from .outcomes import Outcome
-from .selection import Blend, Candidate, Selector
+from .selection import Selector
+from .trying import Blend, Candidate
+from .variants import Changes, augmentations, eligible, latency_limit, suppressions
+
+SOFT_METHODS = ("soft_nms", "gaussian_nms", "none")
+
+Origin = tuple[int, Changes]  # of a candidate: a trial's place in the summary, and what differs from that trial
+
+
+@dataclass(frozen=True)
+class _Choice:
+    """A way of choosing, and how it does."""
+
+    blend: Blend  # what it chooses on all of val
+    described: dict[str, Any]
+    fitted: HeldOut | None  # on val, cross-fitted
+    held_out: HeldOut | None
+
+    def gain_over(self, other: "_Choice") -> dict[str, float] | None:
+        return self.held_out and other.held_out and self.held_out.gain_over(other.held_out).as_json()
+
+    def clearly_beats(self, other: "_Choice", sign: int) -> bool:
+        """On val, so that the test split stays out of every choice."""
+        if self.blend == other.blend or not (self.fitted and other.fitted):
+            return False
+        gain = self.fitted.gain_over(other.fitted)
+        return sign * gain.value > gain.margin()
 
 
 def stored_matches(trial: Trial) -> Matches:
@@ -21,58 +49,112 @@ def stored_matches(trial: Trial) -> Matches:
 def choose_winners(
     outcomes: list[Outcome], scored: dict[str, Dataset], file: StudyFile, baselines: dict[str, Baseline]
 ) -> dict[str, Any]:
-    places = [at for at, each in enumerate(outcomes) if each.status == "ok" and file.search.allows(each.latency_ms)]
-    trials = [outcomes[place].trial for place in places]
-    winners: dict[str, Any] = dict.fromkeys(("best", "ensemble", "shipped"))
+    winners: dict[str, Any] = dict.fromkeys(("best", "ensemble", "fusion", "shipped"))
     winners["held_out_on"] = "test" if "test" in scored else "val, cross-fitted"
-    if not trials:
+    places = eligible(outcomes, file)
+    if not places:
         return winners | {"baselines": compare_baselines(baselines, scored, file.metric, None)}
-    candidates = [
-        Candidate(t.stages["val"].candidates, t.recipe.suppress.method, partial(stored_matches, t), t.detections)
-        for t in trials
-    ]
-    selector = Selector(candidates, scored, file.metric)
+    fixed = _first_seeds([outcomes[place].trial for place in places], file)
+    candidates = [((place, {}), _trial(outcomes[place])) for place in places]
+    if file.ensemble and not fixed:
+        candidates += _variants(outcomes, places, file)
+    selector = Selector([each for _, each in candidates], scored, file.metric, file.ensemble, latency_limit(file))
 
     def describe(member: int) -> dict[str, Any]:
-        return {"trial": places[member], "levels": trials[member].levels, "seed": trials[member].seed}
+        place, changes = candidates[member][0]
+        trial = outcomes[place].trial
+        return {"trial": place, "levels": trial.levels, "seed": trial.seed, "changes": changes}
 
-    def appraise(choose: Callable[[int], Blend]) -> tuple[dict[str, Any], HeldOut | None, HeldOut | None]:
-        """A way of choosing: its figures, and how it does cross-fitted on val and held out."""
-        on_val, fitted = selector.matches(choose(0)), selector.cross_fitted(choose)
-        held_out = selector.on_test(choose(0)) if "test" in scored else fitted
-        figures = {"metrics": figures_of(on_val, file.metric), "held_out": held_out and held_out.figures}
-        return figures | {"thresholds": on_val.thresholds()}, fitted, held_out
-
-    figures, single_fitted, shipped = appraise(selector.best_single)
-    winners |= {"best": describe(selector.best_single(0).members[0]) | figures, "shipped": "best"}
-    if settings := file.ensemble:
-        fixed = _first_seeds(trials, settings)
-        choose = cache(
-            partial(selector.best_fusion, fixed, settings.weights, settings.iou)
-            if fixed and settings.weights
-            else partial(selector.best_blend, max_members=settings.max_members, iou=settings.iou)
-        )
-        blend, (figures, fitted, held_out) = choose(0), appraise(choose)
-        winners["ensemble"] = {
+    def appraise(choose: Callable[[int], Blend]) -> _Choice:
+        blend = choose(0)
+        on_val, fitted = selector.matches(blend), selector.cross_fitted(choose)
+        thresholds = on_val.thresholds()
+        held_out = selector.on_test(blend, thresholds) if "test" in scored else fitted
+        described = {
             "members": [describe(member) for member in blend.members],
             "weights": list(blend.weights),
             "iou": blend.iou,
-            **figures,
-            "gain": held_out and shipped and held_out.gain_over(shipped).as_json(),
+            "calibrations": selector.whole.curves(blend, 0),
+            "latency_ms": selector.latency_ms(blend.members),
+            "metrics": figures_of(on_val, file.metric),
+            "held_out": held_out and held_out.figures,
+            "thresholds": thresholds,
         }
-        latency = sum(outcomes[places[member]].latency_ms or 0 for member in blend.members)
-        if len(blend.members) > 1 and fitted and single_fitted and file.search.allows(latency):
-            gain = fitted.gain_over(single_fitted)  # on val, so that the test split stays out of every choice
-            if selector.sign * gain.value > gain.margin():
-                winners["shipped"], shipped = "ensemble", held_out
-    return winners | {"baselines": compare_baselines(baselines, scored, file.metric, shipped)}
+        return _Choice(blend, described, fitted, held_out)
+
+    shipped = best = appraise(selector.best_trial)
+    figures = {name: best.described[name] for name in ("latency_ms", "metrics", "held_out", "thresholds")}
+    winners["best"] = describe(best.blend.members[0]) | figures
+    if file.ensemble:
+        single = best if fixed else appraise(selector.best_single)
+        weights = file.ensemble.weights or ()
+        fused = appraise(cache(partial(selector.best_fusion, fixed, weights) if fixed else selector.best_blend))
+        sign, is_fusion = selector.whole.sign, len(fused.blend.members) > 1
+        fits = selector.fits(fused.blend.members, selector.limit)
+        wins = is_fusion and fits and all(fused.clearly_beats(other, sign) for other in (single, best))
+        shipped = fused if wins else single if single.clearly_beats(best, sign) else best
+        ensemble = fused if shipped is best else shipped
+        winners["ensemble"] = ensemble.described | {"gain": ensemble.gain_over(best)}
+        winners["fusion"] = {
+            "single": single.described,
+            "fused": fused.described if is_fusion else None,
+            "gain": fused.gain_over(single) if is_fusion else None,
+            "wins": wins,
+        }
+    winners["shipped"] = "best" if shipped is best else "ensemble"
+    return winners | {"baselines": compare_baselines(baselines, scored, file.metric, shipped.held_out)}
 
 
-def _first_seeds(trials: list[Trial], settings: Ensemble) -> tuple[int, ...] | None:
+def _trial(outcome: Outcome) -> Candidate:
+    trial = outcome.trial
+    return Candidate(
+        trial.stages["val"].candidates,
+        trial.training.key,
+        trial.detections,
+        matches=partial(stored_matches, trial),
+        is_soft=trial.recipe.suppress.method in SOFT_METHODS,
+        latency_ms=outcome.latency_ms,
+    )
+
+
+def _variants(outcomes: list[Outcome], places: list[int], file: StudyFile) -> Iterator[tuple[Origin, Candidate]]:
+    """The augmentations that have been predicted; and these and the trials' networks, under each suppression."""
+    # A network is tuned under the floor and cap of its first trial, and takes that trial's time.
+    firsts = {outcomes[place].trial.stages["val"].candidates: place for place in reversed(places)}
+    networks: list[tuple[int, Changes, Trial, float]] = [(at, {}, outcomes[at].trial, 1) for at in firsts.values()]
+    for each in augmentations(outcomes, file):
+        if cost := each.result().get("cost"):
+            networks.append((each.place, each.changes, each.trial, cost))
+    for place, changes, trial, cost in networks:
+        source, own = _trial(outcomes[place]), trial.recipe.suppress
+        network = Candidate(
+            trial.stages["val"].candidates,
+            source.training,
+            partial(_unsuppressed, trial),
+            own,
+            is_soft=source.is_soft,
+            latency_ms=source.latency_ms and source.latency_ms * cost,
+        )
+        if changes:
+            yield (place, changes), network
+        for tuning in suppressions(trial):
+            suppress = own.but(**{key.removeprefix("suppress."): value for key, value in tuning.items()})
+            yield (
+                (place, changes | tuning),
+                replace(network, suppress=suppress, is_soft=suppress.method in SOFT_METHODS),
+            )
+
+
+def _unsuppressed(trial: Trial, split: str) -> DetectionSet:
+    return DetectionSet.from_arrays(trial.training.folder.store.get_arrays(trial.stages[split].candidates))
+
+
+def _first_seeds(trials: list[Trial], file: StudyFile) -> tuple[int, ...] | None:
     """With weights given: each recipe's first successful seed. None if a recipe has none, and members are chosen."""
     first_seeds: dict[tuple[int, ...], int] = {}
     for index, trial in enumerate(trials):
         first_seeds.setdefault(trial.arm, index)
-    if not settings.weights or len(settings.weights) != len(first_seeds) or len(first_seeds) < 2:
+    weights = file.ensemble and file.ensemble.weights
+    if not weights or len(weights) != len(first_seeds) or len(first_seeds) < 2:
         return None
     return tuple(first_seeds[arm] for arm in sorted(first_seeds))

@@ -8,6 +8,7 @@ import numpy as np
 from ..errors import InputError
 from .compiled import box_at, kernel, new_table, overlap, put, touching
 from .detections import Array, Detections, DetectionSet
+from .ellipses import following
 from .ranking import best_first
 
 
@@ -48,6 +49,8 @@ def fuse_all(sets: Sequence[DetectionSet], weights: Sequence[float] | None = Non
     leaders = clusters.leaders[ranked]
     extras = {name: rows[leaders] for name, rows in flat.extras.items()}
     fused = Detections(clusters.boxes.take(ranked, axis=0), scores[ranked], flat.labels[leaders], extras)
+    if "ellipse" in extras:
+        fused.extras["ellipse"] = following(extras["ellipse"], flat.boxes[leaders], fused.boxes)
     return DetectionSet(fused, clusters.offsets)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from rich import filesize
 
+from ..analysis.variants import describe_changes
 from ..metrics.catalog import metric_named
 from ..records.location import sqlite_path
 from ..study.factors import level_text
@@ -37,7 +38,7 @@ def print_summary(summary: dict[str, Any], results: Path) -> None:
     if summary["best"]:
         _print_winners(summary)
     if summary["export"]:
-        _line(f"Exported the {'ensemble' if summary['shipped'] == 'ensemble' else 'best trial'}: {summary['export']}")
+        _print_bundle(summary["export"], summary.get("bundle"), _shipped_title(summary))
     _line(f"Report: {summary['report']}")
     option = "" if results == Path("results") else f" --results {shlex.quote(str(results))}"
     in_results = sqlite_path(summary["mlflow"]) == results.expanduser().resolve() / "mlflow.db"
@@ -65,6 +66,36 @@ def print_smoke(result: dict[str, Any]) -> None:
     for trial in failed[:MAX_ROWS]:
         _line(f"{trial['status'].capitalize()}: {describe_levels(trial['levels'])}. {trial['cause']}", "red")
     _line(f"{len(result['trials']) - len(failed)} of {len(result['trials'])} recipes ran to the end. Nothing was kept.")
+
+
+def print_exported(made: dict[str, Any]) -> None:
+    metric = made["metric"]
+    _line(_member_names(made))
+    held_out = f", and {figure(made['held_out'][metric])} on {made['held_out_on']}" if made["held_out"] else ""
+    _line(f"In the study it scores {metric} {figure(made['metrics'][metric])} on val{held_out}.")
+    for note in made["notes"]:
+        _line(f"Note: {note}")
+    _print_bundle(made["export"], made["bundle"], "it")
+
+
+def _print_bundle(folder: str, bundle: dict[str, Any] | None, title: str) -> None:
+    _line(f"Exported {title}: {folder}")
+    if not bundle:
+        return
+    for precision, check in bundle["checks"].items():
+        lost, speed = check["trial_ap"] - check["bundle_ap"], check["latency"]
+        _line(
+            f"In {precision} it loses {lost:z.4f} AP, matches {check['matched']:.1%} of the study's boxes, and takes "
+            f"{speed['ms']:.1f} ms ({speed['provider']}, {speed['device']}).",
+            "dim",
+        )
+
+
+def _member_names(winner: dict[str, Any]) -> str:
+    """One line for each."""
+    names = [", ".join(filter(None, [_name(each), describe_changes(each["changes"])])) for each in winner["members"]]
+    weighted = (f"{weight:g} x {name}" for weight, name in zip(winner["weights"], names, strict=True))
+    return "\n".join(weighted if names[1:] else names)
 
 
 def _print_recipes(summary: dict[str, Any]) -> None:
@@ -136,29 +167,36 @@ def _print_search(search: dict[str, Any], metric: str) -> None:
 
 
 def _print_winners(summary: dict[str, Any]) -> None:
-    metric, ensemble = summary["metric"], summary["ensemble"]
+    metric, fusion = summary["metric"], summary.get("fusion") or {}
     shown = list(dict.fromkeys([metric, "ap50"]))
-    table = new_table("", "trials", f">val {metric}", *(f">held-out {name}" for name in shown))
+    table = new_table("", "trials", f">val {metric}", *(f">held-out {name}" for name in shown), ">ms")
     rows = {"best": (summary["best"], _name(summary["best"]))}
-    if ensemble:
-        members = zip(ensemble["weights"], ensemble["members"], strict=True)
-        rows["ensemble"] = (ensemble, "\n".join(f"{weight:g} x {_name(member)}" for weight, member in members))
+    if fusion and fusion["single"]["members"][0]["changes"]:
+        rows["tuned"] = (fusion["single"], _member_names(fusion["single"]))
+    if fusion.get("fused"):
+        rows["ensemble"] = (fusion["fused"], _member_names(fusion["fused"]))
     rows |= {baseline["name"]: (baseline, "(baseline)") for baseline in summary["baselines"]}
     for title, (winner, names) in rows.items():
         held_out = [figure((winner["held_out"] or {}).get(name)) for name in shown]
-        table.add_row(title, names, figure(winner["metrics"][metric]), *held_out)
+        latency = figure(winner.get("latency_ms"), ".0f")
+        table.add_row(title, printable(names), figure(winner["metrics"][metric]), *held_out, latency)
     _line(f"\nWhat to ship (held-out figures are from {summary['held_out_on']})", "bold")
     out.print(table)
-    if ensemble and len(ensemble["members"]) > 1 and (gain := ensemble["gain"]):
-        verdict = (
-            "It ships." if summary["shipped"] == "ensemble" else "It did not clearly win on val, so one model ships."
-        )
-        _line(f"Held out, fusion changes {metric} by {gain['delta']:+.3f} ({_interval(gain)}). {verdict}")
-    elif ensemble and len(ensemble["members"]) == 1:
-        _line("No fusion beat the best trial.")
+    if gain := fusion.get("gain"):
+        verdict = "It ships." if fusion["wins"] else "It did not clearly win on val, so one model ships."
+        change = f"{gain['delta']:+.3f} ({_interval(gain)})"
+        _line(f"Held out, against the best single model, fusion changes {metric} by {change}. {verdict}")
+    elif fusion and not fusion["fused"]:
+        _line("No fusion beat the best single model.")
     for baseline in (baseline for baseline in summary["baselines"] if baseline["gain"]):
         gain = baseline["gain"]
         _line(f"Against {baseline['name']}, what ships changes {metric} by {gain['delta']:+.3f} ({_interval(gain)}).")
+
+
+def _shipped_title(summary: dict[str, Any]) -> str:
+    if summary["shipped"] == "best":
+        return "the best trial"
+    return "the ensemble" if summary["ensemble"]["members"][1:] else "the tuned model"
 
 
 def _step(below: dict[str, Any], trial: dict[str, Any]) -> str:

@@ -5,15 +5,18 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, StringConstraints, ValidationError
 
+from ..boxes.calibration import Curve
 from ..data.dataset import Category
 from ..errors import InputError
 from ..plugins import is_plugin
-from ..recipe import Fraction, Input, Positive, Predict, Recipe, Section, Suppress
+from ..recipe import Fraction, Input, Positive, Predict, Recipe, Section, Suppress, Track
 from ..store.files import read_json, write_json
+from ..study.shipping_settings import NumberFormat
 
 S = TypeVar("S", bound=Section)
 
 MANIFEST = "bundle.json"
+_DERIVED = ("needs_torch", "count_threshold")  # written for other readers
 
 
 class Member(Section):
@@ -24,9 +27,10 @@ class Member(Section):
     suppress: Suppress
     trainer: str
     recipe: dict[str, Any]  # whole; a safetensors member is rebuilt from it by its trainer, and so needs torch
+    calibration: Annotated[Curve, Field(min_length=2)] | None = None  # applied to its scores before fusion
 
     @classmethod
-    def of(cls, file: str, weight: float, trainer: str, recipe: Recipe) -> "Member":
+    def of(cls, file: str, weight: float, trainer: str, recipe: Recipe, calibration: Curve | None = None) -> "Member":
         return cls(
             file=file,
             weight=weight,
@@ -35,6 +39,7 @@ class Member(Section):
             suppress=_shared_part(Suppress, recipe.suppress),
             trainer=trainer,
             recipe=recipe.model_dump(mode="json"),
+            calibration=calibration,
         )
 
     @property
@@ -53,18 +58,32 @@ class Bundle(Section):
     classes: tuple[Category, ...]
     members: Annotated[tuple[Member, ...], Field(min_length=1)]
     fusion_iou: Fraction | None
+    precision: NumberFormat = "fp32"
+    track: Track | None = None  # from a study that tracks
     card: dict[str, Any]
 
+    @property
+    def needs_torch(self) -> bool:
+        return not all(member.is_onnx for member in self.members)
+
+    @property
+    def count_threshold(self) -> float:
+        """The least score of a box that is counted: the one that gave the smallest counting error on val."""
+        return self.card.get("thresholds", {}).get("count_mae", 0.0)
+
+    @property
+    def checks(self) -> dict[str, dict[str, Any]]:
+        """What the export measured: in fp32, and in the bundle's own precision."""
+        return {"fp32": self.card.get("fp32_check", {}), self.precision: self.card["export_check"]}
+
     def write(self, folder: Path) -> None:
-        needs_torch = not all(member.is_onnx for member in self.members)
-        write_json(folder / MANIFEST, self.model_dump(mode="json") | {"needs_torch": needs_torch})
+        write_json(folder / MANIFEST, {name: getattr(self, name) for name in _DERIVED} | self.model_dump(mode="json"))
 
     @classmethod
     def read(cls, folder: Path) -> "Bundle":
         if not (folder / MANIFEST).is_file():
             raise InputError(f"{folder}: not a bundle, as it has no {MANIFEST}. Give the summary's `export` path.")
-        document = read_json(folder / MANIFEST)
-        document.pop("needs_torch", None)
+        document = {name: value for name, value in read_json(folder / MANIFEST).items() if name not in _DERIVED}
         try:
             bundle = cls.model_validate(document)
         except ValidationError as error:

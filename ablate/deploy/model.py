@@ -1,34 +1,50 @@
 """Runs a bundle, from image to boxes. An ONNX bundle needs neither torch, Ray nor MLflow."""
 
+import time
 from collections.abc import Iterable, Iterator
 from itertools import tee
 from pathlib import Path
+from typing import Any, overload
 
 import numpy as np
 import psutil
 
+from ..boxes.calibration import calibrate
 from ..boxes.detections import Array, Detections
 from ..boxes.fusion import fuse
 from ..data.pixels import read_image
 from ..errors import InputError
-from ..inference.detector import Detector, top_candidates
+from ..inference.detector import Detector
 from ..inference.predict import predict_images
 from ..inference.suppress import suppress
-from ..privacy import silence_telemetry
 from ..protocol import Device
-from ..recipe import Predict
 from ..store.files import read_tensors
 from ..study.trainers import load_trainer
 from .bundle import Bundle, Member
+from .sessions import CPU, OnnxDetector, choose_provider
 
 Picture = str | Path | Array
 
 
 class Model:
-    """Call it with an image's path, or with [H, W, 3] uint8 RGB pixels. A label is an index into `classes`."""
+    """Call it with an image's path, or with [H, W, 3] uint8 RGB pixels; or with a list of those, of any sizes.
 
-    def __init__(self, folder: Path, *, trust_code: bool = False, threads: int | None = None) -> None:
-        self.bundle = Bundle.read(folder)
+    A label is an index into `classes`.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        *,
+        trust_code: bool = False,
+        threads: int | None = None,
+        provider: str | None = None,
+        batch_size: int | None = None,
+    ) -> None:
+        for name, count in {"threads": threads, "batch_size": batch_size}.items():
+            if count is not None and count < 1:
+                raise InputError(f"{name} cannot be {count}. Give 1 or more, or leave it out.")
+        self.bundle, self.batch_size = Bundle.read(folder), batch_size
         self.classes = self.bundle.classes
         if not trust_code and (plugins := [name for member in self.bundle.members for name in member.plugins]):
             raise InputError(
@@ -36,54 +52,72 @@ class Model:
                 "PYTHONPATH and pass --trust-code (trust_code=True in Python)."
             )
         files = {member.file: member for member in self.bundle.members}
-        self._detectors = {file: self._load(folder, member, threads) for file, member in files.items()}
+        self._detectors = {file: self._load(folder, member, provider, threads) for file, member in files.items()}
+        runners = (
+            each.provider if isinstance(each, OnnxDetector) else "its trainer" for each in self._detectors.values()
+        )
+        self.provider = " and ".join(dict.fromkeys(runners))
+        self._images, self._seconds = 0, 0.0
+        self._final([Detections.empty()] * len(self.bundle.members))  # loads the kernels, or the first image would
 
-    def __call__(self, image: Picture) -> Detections:
-        return next(self.stream([image]))
+    @overload
+    def __call__(self, image: Picture) -> Detections: ...
+    @overload
+    def __call__(self, image: list[Picture]) -> list[Detections]: ...
+    def __call__(self, image: Picture | list[Picture]) -> Detections | list[Detections]:
+        return list(self.stream(image)) if isinstance(image, list) else next(self.stream([image]))
 
     def stream(self, images: Iterable[Picture]) -> Iterator[Detections]:
         """One result per image, in order. Images are batched, and read only as they are needed."""
         members = self.bundle.members
         streams = [
-            predict_images(self._detectors[member.file], pixels, member.input, member.predict)
-            for member, pixels in zip(members, tee(map(_pixels_of, images), len(members)), strict=True)
+            predict_images(self._detectors[member.file], pixels, member.input, member.predict, self.batch_size)
+            for member, pixels in zip(members, tee(self._pixels(images), len(members)), strict=True)
         ]
+        started = time.perf_counter()
         for candidates in zip(*streams, strict=True):
-            found = [suppress(boxes, member.suppress) for boxes, member in zip(candidates, members, strict=True)]
-            iou = self.bundle.fusion_iou
-            yield found[0] if iou is None else fuse(found, [member.weight for member in members], iou)
+            found = self._final(candidates)
+            self._images += 1
+            self._seconds += time.perf_counter() - started
+            yield found
+            started = time.perf_counter()
 
-    def _load(self, folder: Path, member: Member, threads: int | None) -> Detector:
+    def counts(self, found: Detections) -> Array:
+        """[boxes] which to count or to draw."""
+        return found.scores >= np.float32(self.bundle.count_threshold)
+
+    @property
+    def speed(self) -> dict[str, Any]:
+        """So far, from decoded pixels to final boxes. The time spent waiting for images is left out."""
+        ms = 1000 * self._seconds / self._images if self._images else None
+        return {"provider": self.provider, "images": self._images, "ms_per_image": ms}
+
+    def _pixels(self, images: Iterable[Picture]) -> Iterator[Array]:
+        started = time.perf_counter()
+        for image in images:
+            pixels = _pixels_of(image)
+            self._seconds -= time.perf_counter() - started
+            # One member reads a batch ahead of the next, and meanwhile a camera may reuse its buffer.
+            yield pixels.copy() if self.bundle.members[1:] else pixels
+            started = time.perf_counter()
+        self._seconds -= time.perf_counter() - started
+
+    def _final(self, candidates: Iterable[Detections]) -> Detections:
+        members, iou = self.bundle.members, self.bundle.fusion_iou
+        found = [
+            calibrate(suppress(boxes, member.suppress), member.calibration)
+            for boxes, member in zip(candidates, members, strict=True)
+        ]
+        return found[0] if iou is None else fuse(found, [member.weight for member in members], iou)
+
+    def _load(self, folder: Path, member: Member, provider: str | None, threads: int | None) -> Detector:
         if member.is_onnx:
-            return _OnnxDetector(folder / member.file, threads)
+            return OnnxDetector(folder / member.file, provider, threads)
         trainer = load_trainer(member.trainer)
-        device = Device(threads=threads or psutil.cpu_count(logical=False) or 1)
+        on_cpu = provider is not None and choose_provider(provider) == CPU
+        device = Device(gpu=False if on_cpu else None, threads=threads or psutil.cpu_count(logical=False) or 1)
         weights, _ = read_tensors(folder / member.file)
         return trainer.load(trainer.recipe.model_validate(member.recipe), self.classes, weights, device)
-
-
-class _OnnxDetector:
-    def __init__(self, path: Path, threads: int | None) -> None:
-        silence_telemetry()
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads or 0
-        options.log_severity_level = 3
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # members take turns on the cores
-        local = [
-            name
-            for name in ("CUDAExecutionProvider", "CPUExecutionProvider")
-            if name in onnxruntime.get_available_providers()
-        ]
-        try:
-            self._session = onnxruntime.InferenceSession(path.read_bytes(), options, local)
-        except Exception as error:  # its error types share no narrower base
-            raise InputError(f"{path}: not a usable ONNX model. Copy the bundle again. {error}") from error
-
-    def __call__(self, canvases: Array, settings: Predict) -> list[Detections]:
-        boxes, scores = self._session.run(["boxes", "scores"], {"images": canvases})
-        return top_candidates(boxes, scores, settings)
 
 
 def _pixels_of(image: Picture) -> Array:
@@ -91,5 +125,7 @@ def _pixels_of(image: Picture) -> Array:
         return read_image(image)
     pixels = np.asarray(image)
     if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
-        raise InputError(f"An image must be [H, W, 3] uint8 RGB, not {list(pixels.shape)} {pixels.dtype}.")
+        raise InputError(
+            f"An image must be [H, W, 3] uint8 RGB, not {list(pixels.shape)} {pixels.dtype}. Give several as a list."
+        )
     return pixels

@@ -1,5 +1,6 @@
 """The detections of the user's present models, on the images that the study scores."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -16,18 +17,24 @@ from ..store.keys import digest, digest_images
 from ..study.plan import Plan
 
 
-def baseline_detections(plan: Plan) -> dict[str, Baseline]:
+def baseline_detections(plan: Plan, locate: Callable[[Path], Path] = Path) -> dict[str, Baseline]:
+    """`locate` fetches a model that is not on this machine."""
     found = {}
     for name, path in plan.study.file.baselines.items():
         if path.resolve().is_relative_to(plan.folder / "model"):
             cause = f"this study replaces {path} with its own model. Copy that folder elsewhere, and name the copy."
             raise plan.study.document.error(("baselines", name), cause)
-        read = _from_bundle if (path / MANIFEST).exists() else _from_file
         try:
-            found[name] = {split: read(plan, path, split) for split in plan.splits.scored}
+            local = locate(path)
+            found[name] = {split: detections_of(plan, local, split) for split in plan.splits.scored}
         except InputError as error:
             raise plan.study.document.error(("baselines", name), str(error)) from None
     return found
+
+
+def detections_of(plan: Plan, path: Path, split: str) -> DetectionSet:
+    """`path` is a bundle, or a file of detections."""
+    return (_from_bundle if (path / MANIFEST).exists() else _from_file)(plan, path, split)
 
 
 def _from_file(plan: Plan, path: Path, split: str) -> DetectionSet:

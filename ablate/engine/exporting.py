@@ -1,41 +1,60 @@
-"""The export stage. It writes a bundle, checks it from image file to boxes, and only then puts it in place."""
+"""The export stage. A worker writes the networks to the store and checks them; the driver then makes the folder."""
 
+import re
+import shutil
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from ..boxes.detections import DetectionSet
-from ..boxes.fusion import fuse_all
+from ..analysis.trying import fused
+from ..boxes.calibration import Curve
+from ..boxes.detections import Array, Detections
+from ..data.pixels import read_image
+from ..deploy import reduced
 from ..deploy.bundle import MANIFEST, Bundle, Member
-from ..deploy.model import Model
+from ..deploy.runtime import REQUIREMENTS, WHEELS, write_runtime
 from ..errors import ExportError, InputError
-from ..metrics.matches import match
+from ..inference.predict import predict_images
 from ..protocol import Device
+from ..recipe import Predict
+from ..report.card import CARD, write_card
 from ..store.code import code_key
 from ..store.keys import digest
+from ..study.shipping_settings import Export
+from ..study.splits import stable_sample
 from ..study.trainers import load_trainer
 from ..study.trials import Training, Trial
+from .export_check import check, checked_images, speed
+from .runner import Runner
+from .timing import Stopwatch
 from .workspace import Workspace
 
-CHECKED_IMAGES = 200
-AP_TOLERANCE = 0.002
+RANGE_IMAGES = 32  # of the train split; INT8 takes its ranges from them
+_OURS = re.compile("|".join([r"network-\d+\.\w+", *map(re.escape, [MANIFEST, CARD, REQUIREMENTS, WHEELS])]))
 
 
 @dataclass(frozen=True)
 class Shipment:
-    trials: list[Trial]
+    trials: list[Trial]  # the members, each with the recipe that it runs under
     weights: list[float]
     iou: float | None
     card: dict[str, Any]
     folder: Path
+    calibrations: list[Curve] | None = None
+    settings: Export = field(default_factory=Export)
+
+    @property
+    def has_models(self) -> bool:
+        return all(load_trainer(trial.training.variant.trainer).abilities.new_images for trial in self.trials)
 
     def key(self, work: Workspace) -> str:
         classes = [(category.id, category.name) for category in work.splits.whole.classes]
         scores = [trial.stages["val"].metrics for trial in self.trials]  # these keys hold the trainers' export code too
-        return digest(scores, self.weights, self.iou, classes, self.card, code_key(Bundle.__module__))
+        fusion, code = [self.weights, self.iou, self.calibrations], code_key(check.__module__, reduced.__name__)
+        return digest(scores, fusion, classes, self.card, self.settings.model_dump(), code)
 
     def is_in_place(self, work: Workspace) -> bool:
         try:
@@ -44,34 +63,81 @@ class Shipment:
             return False
 
 
-def export_bundle(work: Workspace, device: Device, shipment: Shipment) -> None:
-    folder = shipment.folder
-    if folder.exists() and any(folder.iterdir()) and not (folder / MANIFEST).exists():
-        raise InputError(f"{folder}: the bundle goes here, but the folder holds something else. Move it away.")
+def export(runner: Runner, shipment: Shipment) -> Bundle:
+    """The old bundle stays until the new one is whole and checked. Files that the user put in its folder are kept."""
+    folder, work = shipment.folder, runner.work
+    if shipment.is_in_place(work):
+        return Bundle.read(folder)
+    if not shipment.has_models:
+        raise InputError("That trainer leaves detections and no model, so there is nothing to export.")
+    if folder.exists() and not (folder / MANIFEST).exists() and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder}: the bundle goes here, but something else is there. Move it away.")
+    name = _record_name(shipment.key(work))
+    record = work.store.get(name)
+    if record is None or not all(map(work.store.has, record["files"].values())):
+        runner.note("Exporting, and checking the bundle against the study's boxes.")
+        record = runner.call(export_bundle, shipment)
+        work.store.put(name, record)
+    bundle = Bundle.model_validate(record["bundle"])
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
-        draft = Path(scratch, "new")
-        draft.mkdir()
-        files: dict[Training, str] = {}
-        for training in dict.fromkeys(trial.training for trial in shipment.trials):
-            stored = _model_file(work, training)
-            files[training] = f"network-{len(files) + 1}{Path(stored).suffix}"
-            (draft / files[training]).write_bytes(work.store.read(stored))
-        members = tuple(
-            Member.of(files[trial.training], weight, trial.training.variant.trainer, trial.recipe)
-            for trial, weight in zip(shipment.trials, shipment.weights, strict=True)
-        )
-        classes = work.splits.whole.classes
-        bundle = Bundle(key=shipment.key(work), classes=classes, members=members, fusion_iou=shipment.iou, card={})
-        bundle.write(draft)
-        check = _check(work, Model(draft, trust_code=True, threads=device.threads), shipment)
-        bundle.but(card=shipment.card | {"export_check": check}).write(draft)
+        draft = _write(work, bundle, record["files"], Path(scratch, "new"))
+        write_runtime(bundle, draft)
+        write_card(bundle, draft)
         if folder.exists():
+            shutil.copytree(folder, draft, symlinks=True, ignore=partial(_ours, folder), dirs_exist_ok=True)
             folder.rename(Path(scratch, "old"))
         draft.rename(folder)
+    return bundle
 
 
-def _model_file(work: Workspace, training: Training) -> str:
+def export_bundle(work: Workspace, device: Device, shipment: Shipment) -> dict[str, Any]:
+    """On a worker. Returns the checked `bundle`, and where in the store each of its `files` lies."""
+    trials, precision = shipment.trials, shipment.settings.precision
+    stored = {trial.training: _network(work, trial.training) for trial in trials}
+    if precision != "fp32" and not any(name.endswith(".onnx") for name in stored.values()):
+        raise ExportError(f"Only ONNX networks can be exported in {precision}, and this model has none. Use fp32.")
+    names = {each: f"network-{number}{Path(stored[each]).suffix}" for number, each in enumerate(stored, 1)}
+    members = tuple(
+        Member.of(names[trial.training], weight, trial.training.variant.trainer, trial.recipe, curve)
+        for trial, weight, curve in zip(
+            trials, shipment.weights, shipment.calibrations or [None] * len(trials), strict=True
+        )
+    )
+    classes = work.splits.whole.classes
+    bundle = Bundle(key=shipment.key(work), classes=classes, members=members, fusion_iou=shipment.iou, card={})
+    sample, stopwatch = checked_images(work.splits.val), Stopwatch(work, device)
+    own = [trial.suppressed("val").take(sample) for trial in trials]
+    truth, expected = work.splits.val.take(sample), fused(own, shipment.weights, shipment.iou, shipment.calibrations)
+    checks = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        for each in dict.fromkeys([Export(), Export() if precision == "fp32" else shipment.settings]):
+            files = {names[training]: _reduced(work, name, each, training, trials) for training, name in stored.items()}
+            draft = _write(work, bundle, files, Path(scratch, each.precision))
+            checks[each.precision] = check(draft, device, truth, expected, each) | {"latency": speed(draft, stopwatch)}
+    card = shipment.card | {"latency": checks[precision]["latency"], "export_check": checks[precision]}
+    card |= {} if precision == "fp32" else {"fp32_check": checks["fp32"]}
+    bundle = bundle.but(precision=precision, track=trials[0].tracker(), card=card)
+    return {"bundle": bundle.model_dump(mode="json"), "files": files}
+
+
+def _ours(bundle: Path, folder: str, names: list[str]) -> list[str]:
+    return [name for name in names if Path(folder) == bundle and _OURS.fullmatch(name)]
+
+
+def _record_name(key: str) -> str:
+    return f"exports/{key}.json"
+
+
+def _write(work: Workspace, bundle: Bundle, files: dict[str, str], folder: Path) -> Path:
+    folder.mkdir()
+    for file, name in files.items():
+        (folder / file).write_bytes(work.store.read(name))
+    bundle.write(folder)
+    return folder
+
+
+def _network(work: Workspace, training: Training) -> str:
     trainer = load_trainer(training.variant.trainer)
     if not trainer.abilities.onnx:
         return training.folder.weights_name
@@ -84,18 +150,30 @@ def _model_file(work: Workspace, training: Training) -> str:
     return name
 
 
-def _check(work: Workspace, model: Model, shipment: Shipment) -> dict[str, float]:
-    val = work.splits.val
-    labelled = np.flatnonzero(val.objects.counts)
-    sample = labelled[np.unique(np.linspace(0, len(labelled) - 1, CHECKED_IMAGES).astype(int))]
-    truth = val.take(sample)
-    stored = [trial.detections("val").take(sample) for trial in shipment.trials]
-    expected = stored[0] if shipment.iou is None else fuse_all(stored, shipment.weights, shipment.iou)
-    found = DetectionSet.stack(list(model.stream(image.path for image in truth.images)))
-    trial_ap, bundle_ap = (match(truth, detections).summary()["ap"] for detections in (expected, found))
-    if abs(trial_ap - bundle_ap) > AP_TOLERANCE:
-        raise ExportError(
-            f"On {len(sample)} validation images the bundle scores AP {bundle_ap:.4f}, but its trial scored "
-            f"{trial_ap:.4f}. The trainer's `export` and `load` must compute the same boxes."
-        )
-    return {"images": len(sample), "trial_ap": trial_ap, "bundle_ap": bundle_ap}
+def _reduced(work: Workspace, network: str, settings: Export, training: Training, trials: list[Trial]) -> str:
+    if settings.precision == "fp32" or not network.endswith(".onnx"):
+        return network
+    own = [trial for trial in trials if trial.training is training]
+    views = [trial.stages["val"].candidates for trial in own]
+    name = f"exports/{digest(network, settings.precision, views, code_key(reduced.__name__))}.onnx"
+    if not work.store.has(name):
+        whole = work.store.read(network)
+        is_half = settings.precision == "fp16"
+        work.store.write(name, reduced.to_fp16(whole) if is_half else reduced.to_int8(whole, _canvases(work, own)))
+    return name
+
+
+def _canvases(work: Workspace, trials: list[Trial]) -> Iterator[Array]:
+    """What the members of one training would show their network of some training images, [1, H, W, 3] each."""
+    shown: list[Array] = []
+
+    def keep(canvases: Array, settings: Predict) -> list[Detections]:
+        shown.extend(canvases[:, None])
+        return [Detections.empty()] * len(canvases)
+
+    images = stable_sample(work.splits.trained[trials[0].training.variant.data], RANGE_IMAGES).images
+    for index, image in enumerate(images):
+        recipe = trials[index % len(trials)].recipe
+        next(predict_images(keep, [read_image(image.path)], recipe.input, recipe.predict))
+        yield from shown
+        shown.clear()

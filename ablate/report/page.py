@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 
 from ..analysis.outcomes import Outcome
+from ..analysis.variants import describe_changes
 from ..data.readers.labels import counted
 from ..metrics.catalog import metric_named
 from ..metrics.diagnosis import ERROR_KINDS
@@ -26,7 +27,7 @@ MINUS = "\N{MINUS SIGN}"
 def write_report(plan: Plan, outcomes: list[Outcome], summary: dict[str, Any], folder: Path) -> tuple[Path, ...]:
     """Returns the files written, the page first. `outcomes` are in the order of the summary's trials."""
     recipes = Recipes(outcomes, summary)
-    texts = {"report.html": _environment().get_template("page.jinja").render(_content(plan, recipes, summary))}
+    texts = {"report.html": environment().get_template("page.jinja").render(_content(plan, recipes, summary))}
     for name, table in {"effects": effects_table(summary), "recipes": recipes_table(recipes)}.items():
         formats = {"csv": table.csv(), "md": table.markdown(), "tex": table.latex()}
         texts |= {f"tables/{name}.{suffix}": text for suffix, text in formats.items()}
@@ -38,7 +39,7 @@ def write_report(plan: Plan, outcomes: list[Outcome], summary: dict[str, Any], f
 
 def _content(plan: Plan, recipes: Recipes, summary: dict[str, Any]) -> dict[str, Any]:
     val, label = plan.splits.val, _metric_label(recipes.metric)
-    summary = {"baselines": None, "search": None, "export": None, "export_error": None} | summary
+    summary = {"baselines": None, "search": None, "export": None, "export_error": None, "bundle": None} | summary
     divisions = closeups.divisions(val, recipes.metric)
     seen = [closeups.look_at(row, val, divisions) for row in recipes.featured]
     outcomes = [outcome for row in recipes.rows for outcome in row.outcomes]
@@ -76,24 +77,25 @@ def _lost(recipes: Recipes) -> dict[str, dict[str, list[tuple[RecipeRow, int]]]]
     return dict(lost)
 
 
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
+def environment() -> jinja2.Environment:
+    made = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {
+    made.filters |= {
         "figure": _figure,
         "duration": _duration,
         "level": shown_level,
         "levels": describe_levels,
+        "changes": describe_changes,
         "counted": counted,
         "largest_first": lambda effects: sorted(effects, key=lambda effect: -abs(effect["delta"] or 0)),
         "metric_label": _metric_label,
     }
-    return environment
+    return made
 
 
 def _metric_label(name: str) -> str:

@@ -113,6 +113,7 @@ class Recipes:
             name: level
             for name, level in members[0]["levels"].items()
             if all(name in member["levels"] and member["levels"][name] == level for member in members)
+            and not any(name in member["changes"] for member in members)
         }
 
 

@@ -22,6 +22,14 @@ _LATEX = {
 }
 
 
+def markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", _one_line(text))
+
+
+def _one_line(text: str) -> str:
+    return "".join(mark if mark.isprintable() else " " for mark in text)
+
+
 @dataclass(frozen=True)
 class Table:
     columns: list[tuple[str, str]]  # a name, and the format of its numbers; none for a column of text or levels
@@ -41,7 +49,7 @@ class Table:
         return text.getvalue()
 
     def markdown(self) -> str:
-        head, *body = ([re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", cell) for cell in row] for row in self._texts())
+        head, *body = ([markdown_text(cell) for cell in row] for row in self._texts())
         rule = ["--:" if spec else ":--" for _, spec in self.columns]
         return "".join(f"| {' | '.join(row)} |\n" for row in [head, rule, *body])
 
@@ -54,8 +62,7 @@ class Table:
 
     def _texts(self) -> list[list[str]]:
         def text(value: Any, spec: str) -> str:
-            shown = "" if value is None else format(value, spec) if spec else shown_level(value)
-            return "".join(mark if mark.isprintable() else " " for mark in shown)
+            return _one_line("" if value is None else format(value, spec) if spec else shown_level(value))
 
         body = [[text(value, spec) for value, (_, spec) in zip(row, self.columns, strict=True)] for row in self.rows]
         return [[text(name, "") for name, _ in self.columns], *body]

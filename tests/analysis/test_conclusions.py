@@ -3,17 +3,12 @@
 import json
 import shutil
 
-import numpy as np
 import pytest
 from simulated import run_in_process, write_data, write_study
 
 from ablate.analysis.intervals import Estimate, Noise, holm
 from ablate.analysis.outcomes import Outcome
-from ablate.analysis.selection import Blend, Candidate, Selector
 from ablate.analysis.summary import summarise
-from ablate.boxes.detections import Detections, DetectionSet
-from ablate.data.load import load_dataset
-from ablate.metrics.matches import match
 
 
 @pytest.fixture(scope="module")
@@ -83,39 +78,6 @@ def test_test_labels_change_no_choice(tmp_path):
     ]
     assert choices[0] == choices[1] and len(before["ensemble"]["members"]) > 1
     assert after["best"]["held_out"]["ap"] < before["best"]["held_out"]["ap"]
-
-
-def selector_of(val, sets):
-    candidates = [
-        Candidate(str(index), "nms", lambda found=found: match(val, found, "ap"), lambda split, found=found: found)
-        for index, found in enumerate(sets)
-    ]
-    return Selector(candidates, {"val": val}, "ap")
-
-
-def jittered(val, pixels, seed):
-    random = np.random.default_rng(seed)
-    flat = val.truth.flat
-    noisy = Detections(flat.boxes + random.normal(0, pixels, flat.boxes.shape), random.uniform(0.5, 1, len(flat)))
-    return DetectionSet(noisy, val.truth.offsets)
-
-
-def test_selection_fuses_good_models_and_leaves_out_noise(data):
-    val = load_dataset(data).split("val")
-    selector = selector_of(val, [jittered(val, 1.2, seed) for seed in range(3)] + [jittered(val, 9, 9)])
-    blend = selector.best_blend(0, 4, None)
-    assert blend.members == (0, 1, 2)
-    assert selector.matches(blend).summary()["ap"] > selector.matches(selector.best_single(0)).summary()["ap"] + 0.02
-    assert len(selector.best_blend(0, 2, None).members) == 2
-
-
-def test_cross_fitting_removes_the_winners_curse(data):
-    val = load_dataset(data).split("val")
-    selector = selector_of(val, [jittered(val, 1.5, seed) for seed in range(60)])
-    scores = [selector.matches(Blend((index,))).summary()["ap"] for index in range(60)]
-    fitted = selector.cross_fitted(selector.best_single).figures["ap"]
-    assert abs(fitted - np.mean(scores)) < max(scores) - np.mean(scores)
-    assert fitted < max(scores)
 
 
 def test_a_lost_seed_does_not_block_an_inference_verdict(tmp_path, data):

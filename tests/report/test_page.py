@@ -153,7 +153,7 @@ def test_an_ensemble_that_still_holds_a_harmful_step(report, visit):
     page = visit(plan.folder)
     assert text(page, "#ship h2") == "Ship an ensemble of 2 models"
     assert text(page, ".headline strong") == f"{summary['ensemble']['held_out']['ap']:.3f}"
-    assert f"scores {summary['best']['held_out']['ap']:.3f}" in text(page, "#ship")
+    assert f"scores {summary['fusion']['single']['held_out']['ap']:.3f}" in text(page, "#ship")
     assert text(page, ".caveat b") == "model.anchors: -0.25"
 
 

@@ -1,0 +1,93 @@
+"""Runs a bundle from image files to final boxes, and compares those with the boxes that it should give."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..boxes.detections import Array, DetectionSet
+from ..data.dataset import Dataset
+from ..deploy.model import Model
+from ..deploy.sessions import CPU
+from ..errors import ExportError
+from ..hardware import device_name
+from ..metrics.matches import match
+from ..metrics.pairs import find_pairs
+from ..protocol import Device
+from ..study.shipping_settings import Export
+from .timing import Stopwatch, median_ms
+
+CHECKED_IMAGES = 200
+SPARED_BOXES = 2  # where two scores all but tie, rounding decides which box suppresses the other
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    ap: float  # that may be lost
+    matched: float  # the least share of the confident boxes that must have a twin
+    iou: float  # a twin overlaps by this much,
+    score: float  # and its score differs by this much at most
+
+
+TOLERANCES = {
+    "fp32": Tolerance(ap=0.002, matched=0.98, iou=0.98, score=0.01),
+    "fp16": Tolerance(ap=0.005, matched=0.95, iou=0.8, score=0.05),
+    "int8": Tolerance(ap=0.02, matched=0.8, iou=0.5, score=0.2),
+}
+
+
+def checked_images(val: Dataset) -> Array:
+    labelled = np.flatnonzero(val.objects.counts)
+    return labelled[np.unique(np.linspace(0, len(labelled) - 1, CHECKED_IMAGES).astype(int))]
+
+
+def check(folder: Path, device: Device, truth: Dataset, expected: DetectionSet, settings: Export) -> dict[str, Any]:
+    """`expected` are the study's own boxes on the images of `truth`. Raises `ExportError` past the tolerance."""
+    tolerance = TOLERANCES[settings.precision]
+    if settings.precision != "fp32" and settings.max_loss is not None:  # the user's own terms
+        tolerance = replace(tolerance, ap=settings.max_loss, matched=0)
+    model = _model(folder, device)
+    found = DetectionSet.stack(list(model.stream(image.path for image in truth.images)))
+    trial_ap, bundle_ap = (match(truth, boxes, "ap").summary(["ap"])["ap"] for boxes in (expected, found))
+    count = len(truth.objects.flat)
+    twins = min((_have_twins(*pair, count, tolerance) for pair in [(expected, found), (found, expected)]), key=_share)
+    loss = abs(trial_ap - bundle_ap) if settings.precision == "fp32" else trial_ap - bundle_ap
+    if loss > tolerance.ap or (_share(twins) < tolerance.matched and np.sum(~twins) > SPARED_BOXES):
+        fix = "Export in fp32, or accept a greater loss of AP with export.max_loss (--max-loss)."
+        raise ExportError(
+            f"On {len(truth)} validation images the {settings.precision} bundle scores AP {bundle_ap:.4f} where the "
+            f"study scored {trial_ap:.4f} (allowed: {tolerance.ap:g}), and {_share(twins):.1%} of the confident boxes "
+            f"match (needed: {tolerance.matched:.0%}). "
+            + ("The trainer's `export` and `load` must give the same boxes." if settings.precision == "fp32" else fix)
+        )
+    return {
+        "images": len(truth),
+        "trial_ap": trial_ap,
+        "bundle_ap": bundle_ap,
+        "matched": _share(twins),
+        "tolerance": vars(tolerance),
+    }
+
+
+def speed(folder: Path, stopwatch: Stopwatch) -> dict[str, Any]:
+    model = _model(folder, stopwatch.device)
+    device = device_name(False, 1) if model.provider == CPU else stopwatch.device_name
+    return {"ms": median_ms(model, stopwatch.pixels)[0], "provider": model.provider, "device": device}
+
+
+def _model(folder: Path, device: Device) -> Model:
+    return Model(folder, trust_code=True, threads=device.threads, provider="cpu" if device.gpu is False else None)
+
+
+def _have_twins(ours: DetectionSet, theirs: DetectionSet, count: int, tolerance: Tolerance) -> Array:
+    """For each of our `count` most confident boxes, whether they have one like it."""
+    scores = ours.flat.scores
+    confident = ours.where(scores >= np.sort(scores)[-count:].min(initial=np.inf))
+    pairs = find_pairs(confident, theirs, np.zeros(len(theirs.flat), bool), tolerance.iou)
+    gaps = np.abs(confident.flat.scores[pairs.detections] - theirs.flat.scores[pairs.truths])
+    return np.diff(pairs.where(gaps <= tolerance.score).starts) > 0
+
+
+def _share(twins: Array) -> float:
+    return float(twins.mean()) if len(twins) else 1.0
