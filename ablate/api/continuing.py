@@ -20,7 +20,7 @@ from ..store.keys import digest
 from ..store.store import Store
 from ..study.document import parse_document
 from ..study.schema import DataLevel, validate
-from ..study.study import _anchor
+from ..study.study import anchor
 from ..study.trainers import load_trainer, search_folder
 
 RATE_FACTORS = (1, 1 / 3, 3, 1 / 10, 1 / 2, 2, 1 / 5, 1 / 30)  # of the champion's own, in the order that they are added
@@ -43,7 +43,7 @@ def given_sources(data: str | Path | Sequence[str | Path | Source]) -> list[Sour
     sources: list[Source] = []
     for given in [data] if isinstance(data, str | Path) else data:
         source = given if isinstance(given, Source) else Source(path=Path(given))
-        sources += _listed_in(source.path) or _anchor((source,), Path.cwd())
+        sources += _listed_in(source.path) or anchor((source,), Path.cwd())
     if not sources:
         raise InputError("No data is named. Pass --data PATH.")
     for source in sources:
@@ -97,4 +97,4 @@ def _listed_in(path: Path) -> tuple[Source, ...]:
     if key is None:
         return ()
     listed = validate(DataLevel, {"data": document.value[key]}, lambda at: document.place(key, *at[1:]))
-    return _anchor(listed.data, path.absolute().parent)
+    return anchor(listed.data, path.absolute().parent)

@@ -11,10 +11,11 @@ from ..engine.cluster import Cluster
 from ..store.location import open_store
 from ..study.estimate import estimate
 from ..study.plan import Plan, design_of, last_precision, make_plan, training_label
-from ..study.splits import load_splits, problem_notes
+from ..study.splits import problem_notes
 from ..study.study import load_study
 from ..study.trainers import load_trainer
 from ..study.trials import Training, TrialMaker
+from .adapting import adapted, splits_of
 
 if TYPE_CHECKING:
     from ..search.state import Search
@@ -73,10 +74,10 @@ def prepared(
     *,
     as_last_run: bool = False,
 ) -> Iterator[tuple[TrialMaker, Cluster]]:
-    loaded = load_study(study, data, overrides)
+    loaded = adapted(load_study(study, data, overrides), results)
     design_of(loaded)  # refuses a wrong shape before any data is read
     store = open_store(results)
-    splits = load_splits(loaded, store)
+    splits = splits_of(loaded, store)
     with Cluster(address, loaded.file.resources) as cluster:
         precision = (last_precision(store, loaded.name) if as_last_run else None) or cluster.precision()
         yield TrialMaker(loaded, splits, store, precision, any_code=keep_trainings), cluster

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ..analysis.baselines import Baseline
 from ..analysis.outcomes import Outcome, read_outcomes
 from ..analysis.summary import summarise
-from ..engine.baselines import baseline_detections
+from ..engine.detectors import GivenRunner
 from ..engine.in_job import refuse_temporary
 from ..engine.runner import Runner
 from ..engine.scoring import score_safely
@@ -20,6 +20,7 @@ from ..records.location import sqlite_path, tracking_uri
 from ..records.recorder import Recorder
 from ..s3 import is_s3
 from ..store.medium import BusyError
+from ..study.given import is_given
 from ..study.plan import Plan, record_name
 from ..study.trials import Training
 from .cleaning import CLEANING
@@ -27,8 +28,10 @@ from .observer import Observer
 from .planning import notes_on, plan_of, prepared, reasons_to_run
 from .progress import Follower
 from .publishing import publish, upload, write_report
-from .shipping import ship
+from .registering import register_winner
+from .shipping import baselines_of, prepare_variants, ship
 from .status import StatusWriter
+from .tracking_studies import ship_tracker, tracked_baselines
 
 if TYPE_CHECKING:
     from ..search.state import Search
@@ -55,7 +58,7 @@ def run(
         refuse_temporary(Path(results), f"--results {results}", "Give s3://BUCKET/FOLDER, or an absolute shared path.")
     with prepared(study, data, set, results, address, keep_trainings) as (maker, cluster), ExitStack() as held:
         plan, search = plan_of(maker)
-        uri, baselines = _tracking_uri(plan, observer), baseline_detections(plan)
+        uri, baselines = _tracking_uri(plan, observer), baselines_of(plan)
         try:
             held.enter_context(plan.store.lock(record_name(plan.study.name), wait=False))
         except BusyError:
@@ -71,6 +74,8 @@ def run(
         _announce(plan, search, reasons, observer)
         work = Workspace(plan.store, plan.splits, plan.study.file.metric)
         runner = Runner(cluster, work, plan.study.folder, observer.note, search.examples if search else plan.trials)
+        if is_given(plan.study):
+            runner = GivenRunner(cluster, plan, observer.note)
         recorder = held.enter_context(Recorder(plan, uri, observer.warn))
         if reasons or (search and search.remaining):
             observer.note(f"Recording to MLflow at {without_credentials(uri)}")
@@ -79,8 +84,9 @@ def run(
         outcomes, summary = _conclude(plan, search, baselines)
         counts = {"run": len(plan.trainings) - reused, "reused": reused}
         summary = {"trainings": counts} | summary | {"mlflow": without_credentials(uri)}
-        summary |= ship(runner, plan, summary)
+        summary |= ship_tracker(plan, summary) | ({} if is_given(plan.study) else ship(runner, plan, summary))
         record(others=runner.served)
+        summary |= register_winner(plan, summary, uri, observer)
         recorder.concluded(outcomes, summary, publish(plan, outcomes, summary))
     return summary
 
@@ -98,7 +104,7 @@ def report(
         plan, search = plan_of(maker)
         for trial in plan.trials:
             score_safely(Workspace(plan.store, plan.splits, plan.study.file.metric), trial)
-        outcomes, summary = _conclude(plan, search, baseline_detections(plan))
+        outcomes, summary = _conclude(plan, search, baselines_of(plan))
         if all(outcome.status == "stopped" for outcome in outcomes):
             raise InputError(
                 f"{study}: none of its trials has a result in {results}. Give the same --data, --set and --results as "
@@ -130,6 +136,7 @@ def _compute(plan: Plan, search: "Search | None", runner: Runner, observer: Obse
     pending = runner.pending(whole)
     runner.run(whole, Follower(metric, observer, recorder, pending), pending)
     plan.notes.extend(runner.time(plan.trials))
+    prepare_variants(runner, plan)
 
 
 def _announce(plan: Plan, search: "Search | None", reasons: dict[Training, str], observer: Observer) -> None:
@@ -159,7 +166,7 @@ def _conclude(
     plan: Plan, search: "Search | None", baselines: dict[str, Baseline]
 ) -> tuple[list[Outcome], dict[str, Any]]:
     outcomes = read_outcomes(plan.trials)
-    summary = summarise(plan, outcomes, baselines)
+    summary = summarise(plan, outcomes, tracked_baselines(plan, baselines))
     if search:
         from ..search.findings import describe_search
 

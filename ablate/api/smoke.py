@@ -21,6 +21,7 @@ from ..store.store import Store
 from ..study.plan import by_training
 from ..study.splits import Splits
 from ..study.trials import TrialMaker, Variant
+from .adapting import refuse_given
 from .observer import Observer
 from .planning import plan_of, prepared
 from .progress import Follower
@@ -43,6 +44,7 @@ def smoke(
     """
     observer = observer or Observer()
     with prepared(study, data, set, results, address, False) as (maker, cluster):
+        refuse_given(maker.study, "--smoke")
         plan, search = plan_of(maker)
         arms = search.examples if search else [trial for trial in plan.trials if trial.seed == plan.trials[0].seed]
         trained = {key: _densest(split, TRAIN_IMAGES) for key, split in plan.splits.trained.items()}

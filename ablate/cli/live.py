@@ -39,9 +39,8 @@ class TerminalObserver(Observer):
         self._reported.update(fresh)
         for count, row in enumerate(fresh, len(ended) - len(fresh) + 1):
             result = "" if row.score is None else f", {metric} {figure(row.score)}"
-            say(
-                f"[{count}/{total}] {row.label}: {row.state} in {duration(row.seconds)}{result}{f'. {row.cause}' * bool(row.cause)}"
-            )
+            result += f". {row.cause}" if row.cause else ""
+            say(f"[{count}/{total}] {row.label}: {row.state} in {duration(row.seconds)}{result}")
         left = "" if seconds_left is None else f", about {duration(seconds_left)} left"
         status = f"{sum(row.fraction for row in rows) / max(total, 1):.0%} of {total} trainings{left}"
         running = sum(row.state == "running" for row in rows)

@@ -49,6 +49,9 @@ def main() -> None:
     except InputError as error:
         say(f"Error: {error}")
         sys.exit(2)
+    except ModuleNotFoundError as error:  # as on a camera box, which a bundle's requirements.txt set up
+        say(f'Error: this needs the package "{error.name}". Install that, or the whole of ablate.')
+        sys.exit(2)
     except OSError as error:
         say(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}")
         sys.exit(2)

@@ -9,7 +9,8 @@ from typing import Annotated
 
 import typer
 
-from .output import JsonFlag, err, print_json, say
+from .following import conclude, watched
+from .output import JsonFlag, err, print_json
 
 Study = Annotated[str, typer.Argument(help="A study file, or the name of a shipped study.")]
 Data = Annotated[str | None, typer.Option(metavar="PATH", help="The data set, in place of the study's own.")]
@@ -46,28 +47,16 @@ def run(
     """
     from ..api import running, smoke
     from ..study.study import parse_overrides
-    from .live import TerminalObserver
-    from .summary import print_smoke, print_summary
+    from .summary import print_smoke
 
     settings = parse_overrides(overrides or [])
     command = smoke.smoke if smoke_test else partial(running.run, keep_trainings=keep_trainings)
-    try:
-        with redirect_stdout(sys.stderr), TerminalObserver() as observer:
-            summary = command(study, data=data, set=settings, results=results, address=address, observer=observer)
-    except KeyboardInterrupt:
-        say("Interrupted. The same command continues from the last finished epoch.")
-        raise typer.Exit(130) from None
+    with watched() as observer:
+        summary = command(study, data=data, set=settings, results=results, address=address, observer=observer)
     if smoke_test:
         print_json(summary) if as_json else print_smoke(summary)
         raise typer.Exit(int(any(trial["status"] != "ok" for trial in summary["trials"])))
-    print_json(summary) if as_json else print_summary(summary, Path(results))
-    if summary["best"] is None:
-        causes = [trial["cause"] for trial in summary["trials"] if trial["status"] != "ok"]
-        reasons = causes if len(causes) == len(summary["trials"]) else summary["notes"]
-        say(f"Error: there is nothing to ship. {''.join(reasons[-1:])}")
-    if "export_error" in summary:
-        say(f"Error: the export failed. {summary['export_error']}")
-    raise typer.Exit(int(summary["best"] is None or "export_error" in summary))
+    conclude(summary, results, as_json)
 
 
 def plan(

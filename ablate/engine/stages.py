@@ -11,6 +11,7 @@ from ..inference.defaults import resolve_shared
 from ..inference.detector import Detector
 from ..inference.predict import predict_dataset
 from ..inference.suppress import suppress_all
+from ..metrics.catalog import metric_named
 from ..metrics.matches import match
 from ..outages import OutageError
 from ..protocol import Device, DivergedError, Rank
@@ -87,7 +88,8 @@ def _train(
 
     def score(detector: Detector) -> dict[str, float]:
         detections = suppress_all(predict_dataset(detector, sample, plain.input, plain.predict), plain.suppress)
-        names = list(dict.fromkeys(["ap", "ap50", work.metric]))
+        own = [] if metric_named(work.metric).needs_tracks else [work.metric]  # the sample's frames are scattered
+        names = list(dict.fromkeys(["ap", "ap50", *own]))
         return {f"curve_{name}": value for name, value in match(sample, detections, names).summary(names).items()}
 
     if training.start and not training.start.store.has(training.start.weights_name):

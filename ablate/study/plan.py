@@ -85,7 +85,7 @@ def by_training(trials: Iterable[Trial]) -> dict[Training, list[Trial]]:
 
 def training_label(trials: list[Trial]) -> str:
     """Its trials' levels, without the factors that plainly do not touch a training."""
-    names = [name for name in trials[0].levels if not name.startswith(("predict.", "suppress."))]
+    names = [name for name in trials[0].levels if not name.startswith(("predict.", "suppress.", "track."))]
     levels = {name: "/".join(dict.fromkeys(level_text(t.levels.get(name)) for t in trials)) for name in names}
     return f"{describe_levels(levels)}, seed {trials[0].seed}"
 

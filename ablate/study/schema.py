@@ -127,6 +127,7 @@ class StudyFile(Section):
     name: Annotated[str, BeforeValidator(_as_text)]
     data: Sources
     trainer: str = "dense"
+    detector: str | None = None  # a bundle or a file of detections, in place of a trainer
     base: Settings = Field(default_factory=dict)
     design: Design = "factorial"
     factors: Settings = Field(default_factory=dict)

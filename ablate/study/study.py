@@ -15,11 +15,14 @@ from ..metrics.catalog import metric_named
 from ..s3 import is_s3
 from .document import MAX_BYTES, Document, parse_document
 from .factors import Factor, read_factors
+from .origin import Origin
 from .schema import DataLevel, Pretraining, StudyFile, validate
 from .settings import SECTIONS, Setting, Settings, read_settings
 
 _FOLDER_NAME = re.compile(r"\w(?:[\w .+()-]{0,98}[\w)])?")
-RESERVED_NAMES = frozenset({"store", "mlflow.db", "mlflow-artifacts"})  # they share the results folder with studies
+RESERVED_NAMES = frozenset(
+    {"store", "mlflow.db", "mlflow-artifacts", "model-labelled"}
+)  # they share the results folder with studies
 
 
 @dataclass(frozen=True)
@@ -58,15 +61,17 @@ def load_study(study: str | Path, data: str | Path | None = None, overrides: Map
     except InputError as error:
         raise document.error(("metric",), str(error)) from None
     folder = path.resolve().parent
+    start = Origin.of(folder)
 
     def origin(*location: str) -> Path:
-        return Path.cwd() if document.place(*location).startswith("--set ") else folder
+        return start.cwd if document.place(*location).startswith("--set ") else start.folder
 
-    baselines = {name: origin("baselines", name) / given.expanduser() for name, given in file.baselines.items()}
+    local = {name: given for name, given in file.baselines.items() if given.parts[:1] not in (("s3:",), ("models:",))}
+    baselines = {name: origin("baselines", name) / start.expand(given) for name, given in local.items()}
     for name, given in baselines.items():
         if not given.exists():
             raise document.error(("baselines", name), f"{given} does not exist. Give a bundle or a detections file.")
-    file = file.but(data=_anchor(file.data, origin("data")), baselines=baselines)
+    file = file.but(data=anchor(file.data, origin("data")), baselines=file.baselines | baselines)
     if "search" in file.model_fields_set and file.design != "search" and "design" not in overrides:
         raise document.error(("search",), "`search` has no effect without `design: search`.")
     factors = read_factors(file.factors, document, searched=file.design == "search")
@@ -74,8 +79,8 @@ def load_study(study: str | Path, data: str | Path | None = None, overrides: Map
         for level in factor.levels:
             _anchor_settings(level.settings, origin("factors", factor.name))
     base = read_settings(file.base, document, ("base",))
-    _anchor_settings(base, folder)
-    _anchor_settings(recipe_overrides, Path.cwd())
+    _anchor_settings(base, start.folder)
+    _anchor_settings(recipe_overrides, start.cwd)
     _refuse_overridden(recipe_overrides, factors)
     return Study(file, document, folder, base | recipe_overrides, factors)
 
@@ -139,12 +144,13 @@ def _override(document: Document, overrides: Mapping[str, Any]) -> Settings:
     return settings
 
 
-def _anchor(sources: tuple[Source, ...], folder: Path) -> tuple[Source, ...]:
+def anchor(sources: tuple[Source, ...], folder: Path) -> tuple[Source, ...]:
     """Absolute paths, since workers run elsewhere. The embedded `scenes` is a name, unless such a path exists."""
+    start = Origin.of(folder)
 
     def anchored(source: Source) -> Source:
-        path = folder / Path(str(source.path).replace("\\", os.sep)).expanduser()
-        if is_s3(source.path) or (str(source.path) == "scenes" and not path.exists()):
+        path = folder / start.expand(Path(str(source.path).replace("\\", os.sep)))
+        if is_s3(source.path) or (str(source.path) == "scenes" and path not in start.own_scenes):
             return source
         return source.model_copy(update={"path": Path(os.path.normpath(path))})
 
@@ -154,10 +160,10 @@ def _anchor(sources: tuple[Source, ...], folder: Path) -> tuple[Source, ...]:
 def _anchor_settings(settings: Settings, folder: Path) -> None:
     if data := settings.get("data"):
         sources = validate(DataLevel, {"data": data.value}, lambda _: data.place).data
-        settings["data"] = Setting(_anchor(sources, folder), data.place)
+        settings["data"] = Setting(anchor(sources, folder), data.place)
     if (pretrain := settings.get("pretrain")) and pretrain.value:
         asked = validate(Pretraining, pretrain.value, lambda _: pretrain.place)
-        settings["pretrain"] = Setting(asked.but(data=_anchor(asked.data, folder)), pretrain.place)
+        settings["pretrain"] = Setting(asked.but(data=anchor(asked.data, folder)), pretrain.place)
 
 
 def _refuse_overridden(overrides: Settings, factors: tuple[Factor, ...]) -> None:
