@@ -1,6 +1,7 @@
 """Whether a study on this data could be trusted."""
 
 import os
+import posixpath
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from ..errors import InputError
 from .dataset import Dataset, Problem
 from .readers.labels import counted, some
+from .remote import Version
 
 
 def trainable(dataset: Dataset) -> Dataset:
@@ -39,6 +41,9 @@ def trainable(dataset: Dataset) -> Dataset:
 
 def _place(dataset: Dataset) -> str:
     """The folder that holds the images."""
+    versions = [Version.behind(image.path) for image in dataset.images]
+    if versions and all(versions):
+        return "s3://" + posixpath.commonpath([f"{one.bucket}/{posixpath.dirname(one.key)}" for one in versions if one])
     try:
         return os.path.commonpath([os.path.dirname(image.path) for image in dataset.images])  # noqa: PTH120
     except ValueError:  # on several drives

@@ -25,6 +25,7 @@ class Postgres(Server):
         self._programs = program("initdb", advice, *sorted(DEBIAN.glob("*/bin"), reverse=True)).parent
         super().__init__(folder)
         self.port = free_port()
+        self._client = [f"--host={HOST}", f"--port={self.port}", "--username=mlflow"]
         self._owner: dict[str, Any] = {}
         if not (folder / "password").exists():
             with open(folder / "password", "w", opener=private) as file:
@@ -47,11 +48,17 @@ class Postgres(Server):
         self.spawn(command, {}, **self._owner)
 
     def ready(self) -> bool:
-        return self._run("pg_isready", f"--host={HOST}", f"--port={self.port}", "--username=mlflow").returncode == 0
+        return self._run("pg_isready", *self._client).returncode == 0
+
+    def dump(self) -> str:
+        """The whole database, as SQL."""
+        done = self._run("pg_dump", *self._client, "postgres")
+        done.check_returncode()
+        return done.stdout
 
     def _run(self, name: str, *arguments: str) -> subprocess.CompletedProcess[str]:
-        command = [str(self._programs / name), *arguments]
-        return subprocess.run(command, cwd=self.folder, env=inherited(), capture_output=True, text=True, **self._owner)
+        command, variables = [str(self._programs / name), *arguments], inherited() | {"PGPASSWORD": self.password}
+        return subprocess.run(command, cwd=self.folder, env=variables, capture_output=True, text=True, **self._owner)
 
 
 class MlflowServer(Server):

@@ -62,7 +62,7 @@ def mlflow_on_postgres(s3_server):
         yield server
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def stack():
     """What cluster/up.py starts. Clients need `stack.variables`."""
     with folder_for_servers() as folder, running_stack(folder) as running:

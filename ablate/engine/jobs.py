@@ -1,0 +1,105 @@
+"""A Ray cluster's job server."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import InputError
+from ..privacy import silence_telemetry, without_credentials
+from .cluster import environment
+
+ADDRESS_VARIABLES = ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS")
+RECONNECT_SECONDS = 600
+POLL_SECONDS = 1
+INTERRUPTED = 130
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: str  # succeeded, failed or stopped
+    exit_code: int
+    cause: str = ""  # Ray's words, where the driver did not end by itself
+
+
+class JobServer:
+    """Ray's client finds the token by itself, and sends it in a header."""
+
+    def __init__(self, address: str | None) -> None:
+        address = address or next(filter(None, map(os.environ.get, ADDRESS_VARIABLES)), "")
+        self.address = without_credentials(address)
+        if not address.startswith(("http://", "https://")):
+            problem = f"{self.address} is not a job server's address" if address else "No cluster is named"
+            raise InputError(f"{problem}. Pass that of Ray's dashboard, such as --address http://HEAD:8265.")
+        silence_telemetry()
+        from ray.job_submission import JobSubmissionClient
+
+        logging.getLogger("ray").setLevel(logging.ERROR)
+        with self._explained(), environment({ADDRESS_VARIABLES[0]: address}):  # in Ray, the variable beats the argument
+            self._client = JobSubmissionClient(address)
+
+    def submit(self, job: str, command: str, runtime_env: dict[str, Any]) -> None:
+        with self._explained():
+            self._client.submit_job(entrypoint=command, submission_id=job, runtime_env=runtime_env)
+
+    def stop(self, job: str) -> None:
+        with self._explained():
+            self._client.stop_job(job)
+
+    def follow(self, job: str, show: Callable[[str], None]) -> Ending:
+        """Shows the log as it grows. A broken connection is made again, and nothing is shown twice."""
+        from aiohttp import ClientError
+
+        shown, lost_at = 0, None
+
+        async def read_log() -> None:
+            nonlocal shown, lost_at
+            position = 0
+            async for text in self._client.tail_job_logs(job):
+                if fresh := text[max(0, shown - position) :]:
+                    shown += len(fresh)
+                    show(fresh)
+                position, lost_at = position + len(text), None
+
+        while True:
+            try:
+                asyncio.run(read_log())
+                if (info := self._client.get_job_info(job)).status.is_terminal():
+                    return _ending(info)
+            except BrokenPipeError:  # our own output was closed
+                raise
+            except (OSError, RuntimeError, ClientError) as error:
+                lost_at = lost_at or time.monotonic()
+                if time.monotonic() - lost_at > RECONNECT_SECONDS:
+                    raise InputError(f"{self.address} has stopped answering. The job {job} may still run.") from error
+            time.sleep(POLL_SECONDS)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        from ray.exceptions import AuthenticationError
+
+        try:
+            yield
+        except AuthenticationError:
+            raise InputError(
+                f"{self.address} does not accept this machine's Ray token, or there is none. Put the cluster's in "
+                "RAY_AUTH_TOKEN, or in the file that RAY_AUTH_TOKEN_PATH names. If it uses none, set "
+                "RAY_AUTH_MODE=disabled."
+            ) from None
+        except ConnectionError:
+            raise InputError(f"{self.address}: no job server answers there. Is the cluster up?") from None
+        except (OSError, RuntimeError, ValueError, TypeError) as error:
+            raise InputError(without_credentials(f"{self.address}: Ray refuses: {error}")) from None
+
+
+def _ending(info: Any) -> Ending:
+    status, code = info.status.value.lower(), info.driver_exit_code
+    if status == "stopped":
+        return Ending(status, INTERRUPTED)
+    if status == "failed" and not code:
+        return Ending(status, 1, without_credentials(info.message or ""))
+    return Ending(status, 128 - code if code < 0 else code)  # a signal, as a shell reports it

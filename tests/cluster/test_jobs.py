@@ -1,0 +1,196 @@
+"""Jobs on the whole stack: two Ray nodes, data and results in S3, and MLflow on PostgreSQL."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.request import Request, urlopen
+
+import learning
+import pytest
+import simulated
+import yaml
+from command_line import ablate, start
+from faults import Disturbed, assert_one_finished_run_per_trial
+from local_stack.s3_server import BUCKET
+from local_stack.server import HOST, free_port, inherited
+
+pytestmark = pytest.mark.cluster
+
+SCHEDULE = Path(__file__).parents[2] / "cluster" / "schedule"
+PROGRAMS = Path(sys.executable).parent
+
+
+def ray_job(stack, *arguments, cwd=None):
+    command, variables = [PROGRAMS / "ray", "job", *arguments], inherited() | stack.variables
+    done = subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def ask_ray(stack, path):
+    with urlopen(Request(stack.ray.url + path, headers={"Authorization": f"Bearer {stack.ray.token}"})) as answer:
+        return json.load(answer)
+
+
+def placement_groups(stack):
+    return ask_ray(stack, "/api/v0/placement_groups?detail=1")["data"]["result"]["result"]
+
+
+def last_job(stack):
+    jobs = [job for job in ask_ray(stack, "/api/jobs/") if job["submission_id"]]
+    return max(jobs, key=lambda job: job["start_time"])
+
+
+def read(stack, key):
+    return stack.s3.client().get_object(Bucket=BUCKET, Key=key)["Body"].read()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
+
+
+def assert_no_credentials(stack, *texts):
+    """In those texts, the bucket, the database, the jobs' records, and the logs of Ray and MLflow."""
+    pages = stack.s3.client().get_paginator("list_objects_v2").paginate(Bucket=BUCKET)
+    found = {each["Key"]: read(stack, each["Key"]) for page in pages for each in page["Contents"]}
+    logs = [path for node in stack.ray.servers for path in node.folder.glob("session_latest/logs/**/*.*")]
+    found |= {str(path): path.read_bytes() for path in [*logs, stack.mlflow.log] if path.is_file()}
+    found |= {
+        "database": stack.postgres.dump().encode(),
+        "texts": json.dumps([texts, ask_ray(stack, "/api/jobs/")]).encode(),
+    }
+    assert logs and b"mlflow.parentRunId" in found["database"]
+    assert [name for name, content in found.items() for secret in stack.credentials if secret.encode() in content] == []
+
+
+@contextmanager
+def submitting(stack, *arguments, cwd):
+    with start("submit", *arguments, cwd=cwd, environment=stack.variables | {"PYTHONPATH": ""}) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def test_rays_own_command_spreads_a_study_over_the_nodes(stack, tmp_path):
+    study = Disturbed(tmp_path, "plain", epochs=4, seeds=2, ensemble=False)
+    places = ["--data", stack.s3.upload(study.data, "plain-data"), "--results", f"{stack.s3.uri}/plain"]
+    log = ray_job(
+        stack, "submit", "--working-dir", ".", "--", "ablate", "run", "study.yaml", *places, cwd=study.project
+    )
+    summary = json.loads(read(stack, "plain/plain/summary.json"))
+    study.assert_undisturbed(summary)
+    assert {row["node"] for row in study.log()} == {node.id for node in stack.ray.nodes}
+    for node in stack.ray.nodes:
+        assert list(node.cache.glob(f"s3-objects/*/{BUCKET}/plain-data/images/*/*.png"))
+    assert stack.mlflow.url in log
+    assert_one_finished_run_per_trial(stack.mlflow.url, summary)
+    assert_no_credentials(stack, log)
+
+
+def test_a_sync_bn_trial_spans_both_nodes_and_is_exported(stack, tmp_path):
+    data = simulated.write_data(tmp_path / "data", train=16, val=8, test=0)
+    model = {"backbone": "tiny", "norm": "sync", "channels": 16}
+    base = {"model": model, "input.size": [96, 64], "train": {"epochs": 8, "batch": 8, "workers": 2}}
+    study = {"data": stack.s3.upload(data, "sync-data"), "base": base, "seeds": 1, "ensemble": False}
+    (tmp_path / "sync.yaml").write_text(yaml.safe_dump(study))
+    before = placement_groups(stack)
+    arguments = ["sync.yaml", "--results", f"{stack.s3.uri}/sync", "--json"]
+    job, log = ablate("submit", *arguments, cwd=tmp_path, environment=stack.variables)
+    assert (job["status"], job["result"]["trials"][0]["status"]) == ("succeeded", "ok")
+    groups = [group for group in placement_groups(stack) if group not in before]
+    assert [bundle["unit_resources"]["CPU"] for bundle in groups[0]["bundles"]] == [1, 1]  # all that the nodes have
+    assert all(list(node.cache.glob(f"s3-objects/*/{BUCKET}/sync-data/images/*/*.png")) for node in stack.ray.nodes)
+
+    arguments = [job["result"]["export"], data / "images/door", "-o", "boxes.json"]
+    ablate("predict", *arguments, cwd=tmp_path, environment=stack.variables)
+    assert (tmp_path / "boxes.json").is_file()
+    assert_one_finished_run_per_trial(stack.mlflow.url, job["result"])
+    assert_no_credentials(stack, log)
+
+
+def test_stopping_a_job_frees_the_cluster_and_loses_nothing(stack, tmp_path):
+    study = Disturbed(tmp_path, "stopped", epochs=40, ensemble=False)
+    arguments = ["project/study.yaml", "--data", "data", "--results", "results", "--json"]  # all on a shared path
+    stops = [
+        lambda process: process.send_signal(signal.SIGINT),
+        lambda process: ray_job(stack, "stop", last_job(stack)["submission_id"]),
+    ]
+    for stop in stops:
+        with submitting(stack, *arguments, cwd=tmp_path) as process:
+            study.wait_for_epochs(process)
+            stop(process)
+            _, log = process.communicate(timeout=120)
+        assert process.returncode == 130 and "Traceback" not in log, log
+        assert last_job(stack)["status"] == "STOPPED"
+        wait_until(lambda: all(group["state"] == "REMOVED" for group in placement_groups(stack)))
+    job, _ = ablate("submit", *arguments, cwd=tmp_path, environment=stack.variables)
+    study.assert_undisturbed(job["result"])
+    assert study.repeated_epochs() <= len(stops)
+    assert (tmp_path / "results/stopped/report.html").is_file()
+    assert_one_finished_run_per_trial(stack.mlflow.url, job["result"])
+
+
+def test_the_drivers_exit_status_comes_back_from_the_address_that_was_given(stack, tmp_path):
+    elsewhere = dict.fromkeys(["RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"], f"http://{HOST}:{free_port()}")
+    arguments = ["submit", "quick", "--data", "nothing"]
+    variables = stack.variables | elsewhere
+    log, _ = ablate(*arguments, "--address", stack.ray.url, cwd=tmp_path, code=2, environment=variables)
+    assert f"Error: {tmp_path / 'nothing'}: no such folder" in log
+    assert "no job server answers" in ablate(*arguments, cwd=tmp_path, code=2, environment=variables)[1]
+    wrong = stack.variables | {"RAY_AUTH_TOKEN": "0" * 64}
+    assert "does not accept this machine's Ray token" in ablate(*arguments, cwd=tmp_path, code=2, environment=wrong)[1]
+
+    name, _ = ablate(*arguments, "--no-wait", cwd=tmp_path, environment=stack.variables)
+    wait_until(lambda: ask_ray(stack, f"/api/jobs/{name.strip()}")["driver_exit_code"] == 2)
+
+
+def test_the_cron_line_retrains_once_and_promotes(stack, tmp_path):
+    for module in (learning, simulated):
+        shutil.copy(module.__file__, tmp_path)
+    cameras, results = f"{stack.s3.uri}/cameras", f"{stack.s3.uri}/nightly"
+    learning.write_study(tmp_path, stack.s3.upload(learning.write_camera(tmp_path / "door", 0), "cameras/door"))
+    ablate("submit", "study.yaml", "--results", results, cwd=tmp_path, environment=stack.variables)
+    stack.s3.upload(learning.write_camera(tmp_path / "till", 1), "cameras/till")
+
+    @contextmanager
+    def cron(user, **changes):
+        """Starts the line's command as cron does: in sh, with next to no environment."""
+        own = {"PATH": PROGRAMS, "RAY_API_SERVER_ADDRESS": stack.ray.url, "RAY_AUTH_TOKEN": stack.ray.token}
+        own |= {"MODEL": "people", "DATA": cameras, "RESULTS": results} | changes
+        names = [line.partition("=")[0] for line in (SCHEDULE / "retrain.env").read_text().splitlines() if "=" in line]
+        (settings := tmp_path / user / ".config/ablate/retrain.env").parent.mkdir(parents=True)
+        settings.write_text("".join(f"{name}={own[name]}\n" for name in names))
+        command = (SCHEDULE / "crontab").read_text().splitlines()[-1].split(maxsplit=5)[5]
+        assert "%" not in command  # cron would cut it there
+        home = tmp_path / user
+        with subprocess.Popen(["/bin/sh", "-c", command], cwd=home, env={"HOME": str(home)}) as process:
+            yield process
+
+    def log_of(user):
+        return (tmp_path / user / "ablate-retrain.log").read_text()
+
+    before = last_job(stack)["submission_id"]
+    with cron("stopped") as stopped:
+        wait_until(lambda: (job := last_job(stack))["submission_id"] != before and job["status"] == "RUNNING")
+        ray_job(stack, "stop", last_job(stack)["submission_id"])
+    assert stopped.returncode == 130, log_of("stopped")
+
+    with cron("one") as one, cron("two") as two, cron("failed", MODEL="nobody") as failed:
+        pass
+    assert (one.returncode, two.returncode, failed.returncode) == (0, 0, 2), [*map(log_of, ("one", "two", "failed"))]
+    assert sorted("\npromoted: " in log_of(user) for user in ("one", "two")) == [False, True]
+    assert sorted("\nunchanged: " in log_of(user) for user in ("one", "two")) == [False, True]
+    with urlopen(f"{stack.mlflow.url}/api/2.0/mlflow/model-versions/search?filter=name='people'") as answer:
+        assert len(json.load(answer)["model_versions"]) == 2
+    with urlopen(f"{stack.mlflow.url}/api/2.0/mlflow/registered-models/alias?name=people&alias=champion") as answer:
+        assert json.load(answer)["model_version"]["version"] == "2"
+    assert_no_credentials(stack, log_of("one"), log_of("two"))
