@@ -40,7 +40,7 @@ class Board:
             self.placement = next(iter(self._again), self._first)
             self._queue.extend(self._again.pop(self.placement, ()))
             fresh = max(MIN_ROUND, ROUND_PER_LANE * self.placement.concurrent)
-            self._left_in_round = len(self._queue) + fresh * (self.placement == self._first)
+            self._left_in_round = max(len(self._queue), fresh * (self.placement == self._first))
             yield self.placement
             self.tell()
 

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, TypeVar
 
 import ray
-from ray import tune
 
 from ..protocol import Weights
 from .nodes import start_on
@@ -20,6 +19,8 @@ T = TypeVar("T")
 
 
 def trainable(config: dict[str, Any], work: Parcel[Workspace], placement: Placement) -> None:
+    from ray import tune  # seconds that the other workers can save
+
     workspace = work.open_once()
     training, trials = pickle.loads(config["task"])
     ranks = partial(ranks_of, work, placement)

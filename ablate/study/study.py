@@ -20,9 +20,8 @@ from .schema import DataLevel, Pretraining, StudyFile, validate
 from .settings import SECTIONS, Setting, Settings, read_settings
 
 _FOLDER_NAME = re.compile(r"\w(?:[\w .+()-]{0,98}[\w)])?")
-RESERVED_NAMES = frozenset(
-    {"store", "mlflow.db", "mlflow-artifacts", "model-labelled"}
-)  # they share the results folder with studies
+# They share the results folder with studies.
+RESERVED_NAMES = frozenset({"store", "mlflow.db", "mlflow-artifacts", "model-labelled"})
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Placement on two nodes with two logical GPUs each, and the checks before any training."""
+"""Placement on two nodes with two logical GPUs each."""
 
 import signal
 from collections import defaultdict
@@ -90,15 +90,3 @@ def test_busy_gpus_show_as_waiting_and_a_stop_frees_them(ray, results, tmp_path)
 def test_a_trial_larger_than_the_cluster_is_refused(ray, results, tmp_path):
     study = Disturbed(tmp_path, base={"train.workers": 5}, **QUICK)
     assert "needs 5 GPUs" in run(ray, results, study, code=2)
-
-
-def test_a_node_with_other_code_is_named(ray, results, tmp_path):
-    study = Disturbed(tmp_path, **QUICK)
-    (tmp_path / "old").mkdir()
-    (tmp_path / "old/witness.py").write_text((study.project / "witness.py").read_text() + "\nOLD = True\n")
-    node = ray.add_node(variables={"PYTHONPATH": str(tmp_path / "old")})
-    try:
-        message = run(ray, results, study, code=2)
-    finally:
-        node.kill()
-    assert f"Node {node.folder.name} (" in message and "node1" not in message and "copy of witness" in message

@@ -1,0 +1,81 @@
+"""The checks before any training name the one node that is at fault."""
+
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from faults import Disturbed
+from ray.core.generated import autoscaler_pb2
+
+import ablate
+from ablate.engine.cluster import Cluster, environment
+from ablate.engine.placement import place
+from ablate.errors import InputError
+from ablate.study.schema import Resources
+
+pytestmark = pytest.mark.cluster
+
+FUSSY = """
+import os
+from witness import Witness
+if os.environ.get("BARE"):
+    import some_missing_library
+"""
+
+
+@contextmanager
+def extra_node(stack, variables):
+    node = stack.ray.add_node(variables=variables)
+    try:
+        yield node.folder.name
+    finally:
+        node.kill()
+        stack.ray.nodes.remove(node)
+        shutil.rmtree(node.folder)
+
+
+def refusal(stack, study, results, *arguments):
+    with study.running(stack.ray, results, *arguments, environment=stack.variables) as process:
+        err = process.communicate(timeout=300)[1]
+    assert process.returncode == 2 and "Traceback" not in err and not study.log(), err
+    assert f"Recording to MLflow at {stack.mlflow.url}" in err
+    assert "node1" not in err and "node2" not in err
+    return err
+
+
+def test_a_node_without_access_or_a_library_is_named(stack, tmp_path):
+    study = Disturbed(tmp_path, "preflight")
+    (study.project / "fussy.py").write_text(FUSSY)
+    data = stack.s3.upload(study.data, "preflight-data")
+    with extra_node(stack, {"AWS_SECRET_ACCESS_KEY": "not-the-right-key", "BARE": "1"}) as name:
+        for words, arguments in {
+            "cannot write the results": [f"{stack.s3.uri}/preflight"],
+            "cannot read the data": [tmp_path / "results", "--data", data],
+            "some_missing_library": [tmp_path / "results", "--set", "trainer=fussy:Witness"],
+        }.items():
+            message = refusal(stack, study, *arguments)
+            assert f"Node {name} (" in message and words in message
+
+
+def test_a_node_with_other_code_is_named(stack, tmp_path):
+    shutil.copytree(Path(ablate.__file__).parent, tmp_path / "old/ablate")
+    with (tmp_path / "old/ablate/boxes/resize.py").open("a") as file:
+        file.write("OLD = True\n")
+    with extra_node(stack, {"PYTHONPATH": str(tmp_path / "old")}) as name:
+        message = refusal(stack, Disturbed(tmp_path, "other_code"), tmp_path / "results")
+    assert f"Node {name} (" in message and "its copy of ablate.boxes.resize" in message
+
+
+def test_nodes_that_the_autoscaler_can_add_count(stack):
+    config = autoscaler_pb2.ClusterConfig()
+    config.node_group_configs.add(name="gpus", resources={"CPU": 8, "GPU": 2}, max_count=3)
+    with environment(stack.ray.variables), Cluster(stack.ray.address, Resources()) as cluster:
+        report = cluster.ray._private.worker.global_worker.gcs_client.report_cluster_config  # as the autoscaler does
+        report(config.SerializeToString())
+        try:
+            assert place(Resources(), cluster.nodes, cluster.gpus, [6]).bundles(6) == [{"CPU": 4, "GPU": 1}] * 6
+            with pytest.raises(InputError, match=r"needs 7 GPUs .* may use 6"):
+                place(Resources(), cluster.nodes, cluster.gpus, [7])
+        finally:
+            report(autoscaler_pb2.ClusterConfig().SerializeToString())
