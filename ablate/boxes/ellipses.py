@@ -4,6 +4,8 @@ import numpy as np
 
 from .detections import Array, Detections
 
+INSCRIBED = (1.0, 1.0, 0.0)
+
 
 def with_ellipses(found: Detections, shape: tuple[float, float, float]) -> Detections:
     """`shape` holds the ellipse's width and height, and its shift downwards, each as a share of the box's side."""

@@ -46,7 +46,7 @@ def _without_unused(suppress: Suppress) -> Suppress:
     for name, needed in used.items():
         if needed and getattr(suppress, name) is None:
             raise SettingError(f"suppress.{name}", f"{suppress.method} needs a value here, such as 0.5.")
-    return suppress.but(**{name: None for name, needed in used.items() if not needed})
+    return suppress.but(ellipse=suppress.ellipse or None, **{name: None for name, needed in used.items() if not needed})
 
 
 def _canvas_for(data: Dataset, settings: Input) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..boxes.detections import Detections, DetectionSet
+from ..boxes.ellipses import INSCRIBED, with_ellipses
 from ..boxes.em_merger import em_merge
 from ..boxes.fusion import merge_candidates
 from ..boxes.nms import Decay, nms
@@ -25,6 +26,14 @@ def suppress_all(candidates: DetectionSet, settings: Suppress) -> DetectionSet:
     A method `module:Name` is a function `(candidates: Detections, settings: Suppress) -> Detections`, or a class whose
     instances are. It is called for each image, and `min_score` and `max_boxes` are applied to what it returns.
     """
+    kept = _kept(candidates, settings)
+    if not settings.ellipse:
+        return kept
+    shape = INSCRIBED if settings.ellipse is True else settings.ellipse
+    return DetectionSet(with_ellipses(kept.flat, shape), kept.offsets)
+
+
+def _kept(candidates: DetectionSet, settings: Suppress) -> DetectionSet:
     method = settings.method
     if method in _DECAYS:
         parameter = _value(settings, "sigma" if method == "gaussian_nms" else "iou")

@@ -84,11 +84,7 @@ def _rounded(values: Array) -> tuple[float, ...]:
 
 
 def _with_rounds(train: TwoStageTrain) -> TwoStageTrain:
-    train = only_if(train.hard_negatives, train, first_round=max(train.epochs // 2, 1), hard_score=0.5)
-    if (train.first_round or 0) >= train.epochs:
-        raise SettingError(
-            "train.first_round",
-            f"hard negatives are mined after epoch {train.first_round}, which leaves none of the {train.epochs} "
-            "to learn them in. Raise train.epochs.",
-        )
-    return train
+    if train.hard_negatives and train.epochs < 2:
+        raise SettingError("train.hard_negatives", "two rounds take two epochs or more. Raise train.epochs.")
+    train = only_if(train.hard_negatives, train, first_round=train.epochs // 2, hard_score=0.5)
+    return train.but(first_round=train.first_round and min(train.first_round, train.epochs - 1))

@@ -61,7 +61,7 @@ class TwoStageTrain(LoopTrain):
     hard_negatives: bool = False
     """Train in two rounds. The first one's confident mistakes are put among the second one's RoIs."""
     first_round: Count | None = None
-    """The epochs before hard negatives are mined: half of `epochs`."""
+    """The epochs before hard negatives are mined: half of `epochs`, and at most all but one."""
     hard_score: Threshold | None = None
     """A mistake is hard from this score on: 0.5."""
 
