@@ -9,10 +9,11 @@ import cv2
 import numpy as np
 
 from ..boxes.detections import Array
-from .people import Passage, Person
+from .people import Gone, Passage, Person
 
 MARGIN = 0.1  # in a person's heights: nearer than this to a border, they may be standing on it
 LINE_SETTLE = 0.3  # seconds
+LAST_STEPS = 1.0  # seconds for which someone who is lost is taken to have walked on
 
 Limit = Literal["seen", "cut", "hidden"]  # how a visit began or ended: in sight, or as a `Passage`
 
@@ -65,14 +66,17 @@ class ZoneWatch:
                 stay.inside, stay.turned, stay.clear = inside, None, False
         return count, ended
 
-    def release(self, gone: list[tuple[Person, Passage]]) -> Iterator[Visit]:
-        """Someone who was last seen outside has left, settled or not."""
+    def release(self, gone: Gone) -> Iterator[Visit]:
+        """Someone who was last seen outside has left, settled or not; and so has one who was about to."""
         for person, passage in gone:
-            stay = self._stays.pop(person)
+            if (stay := self._stays.pop(person, None)) is None or person.same_as:
+                continue
             if stay.inside and stay.turned is not None and (stay.clear or passage != "cut"):
                 yield Visit(person.id, stay.start, stay.turned, stay.began, "seen")
             elif stay.inside:
-                yield Visit(person.id, stay.start, person.seen, stay.began, _limit(passage))
+                depth = cv2.pointPolygonTest(self._polygon, person.ahead(LAST_STEPS), True)
+                leaving = passage == "hidden" and depth < -MARGIN * person.height
+                yield Visit(person.id, stay.start, person.seen, stay.began, "seen" if leaving else _limit(passage))
 
 
 def _limit(passage: Passage) -> Limit:
@@ -94,6 +98,7 @@ class _Side:
     settled: int = 0  # 1 right, -1 left; 0 until they have been clear of the line
     crossed: float | None = None  # when they last stepped over it; None if they went around an end
     clear_since: float | None = None  # on the other side
+    has_crossed: bool = False
 
 
 class LineWatch:
@@ -126,14 +131,18 @@ class LineWatch:
             elif now - side.clear_since >= LINE_SETTLE:
                 yield from _turn(person, side)
 
-    def release(self, gone: list[tuple[Person, Passage]]) -> Iterator[Crossing]:
+    def release(self, gone: Gone) -> Iterator[Crossing]:
         """Someone who was last seen clear of the line has crossed it, settled or not."""
         for person, _ in gone:
-            if (side := self._sides.pop(person)).clear_since is not None:
+            if (side := self._sides.pop(person, None)) is None:
+                continue
+            if person.same_as:
+                self._sides |= {person.same_as: side} if side.has_crossed else {}  # or it would count again
+            elif side.clear_since is not None:
                 yield from _turn(person, side)
 
 
 def _turn(person: Person, side: _Side) -> Iterator[Crossing]:
-    side.settled, side.clear_since = -side.settled, None
+    side.settled, side.clear_since, side.has_crossed = -side.settled, None, True
     if side.crossed is not None:
         yield Crossing(person.id, side.crossed, "forward" if side.settled > 0 else "backward")

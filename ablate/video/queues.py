@@ -9,7 +9,7 @@ from typing import Any
 from ..boxes.detections import Detections
 from .crossings import Crossing, LineWatch, Visit, ZoneWatch
 from .layout import Camera, Rule, Zone, in_pixels
-from .people import Passage, People, Person
+from .people import Gone, People
 from .tracker import Frame
 from .waits import Waits
 
@@ -139,7 +139,7 @@ class CameraCount:
         zones: dict[ZoneCount, ZoneWatch] = {}
         lines: dict[str, LineWatch] = {}
 
-        def release(gone: list[tuple[Person, Passage]]) -> None:
+        def release(gone: Gone) -> None:
             for count, zone in zones.items():
                 count.record(zone.release(gone))
             for name, line in lines.items():
@@ -150,7 +150,7 @@ class CameraCount:
                 if not (zones or lines):
                     zones = {z: ZoneWatch(in_pixels(z.zone.polygon, frame.size), z.zone.settle) for z in self.zones}
                     lines = {name: LineWatch(in_pixels(ends, frame.size)) for name, ends in self.camera.lines.items()}
-                present, gone = people.update(frame, tracks)
+                present, gone = people.update(frame, tracks, doors=any(count.waits.may_have_door for count in zones))
                 release(gone)
                 for count, zone in zones.items():
                     inside, visits = zone.update(present, frame.seconds)

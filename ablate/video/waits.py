@@ -9,7 +9,7 @@ from .crossings import Limit, Visit
 
 UNSEEN_TAIL = 0.1  # the share of waits that may be longer than any that was seen to end
 RECENT_EXITS = 20  # give the present rate of service
-DOOR_EVIDENCE = 5  # people who vanished inside, if no more than 1 in 20 was seen to walk out
+DOOR_EVIDENCE = 5  # people who vanished inside, if no more than 1 in 10 was seen to walk out
 
 
 class Waits:
@@ -78,8 +78,12 @@ class Waits:
             "doors": doors_in or doors_out,
         }
 
+    @property
+    def may_have_door(self) -> bool:
+        return self._has_door(self._ended) or (self._doors == "auto" and not self._ended["seen"])
+
     def _has_door(self, limits: Counter[Limit]) -> bool:
         """Whether to take appearing, or vanishing, inside the zone for coming or going."""
         if self._doors == "auto":
-            return limits["hidden"] >= max(DOOR_EVIDENCE, 19 * limits["seen"])
+            return limits["hidden"] >= max(DOOR_EVIDENCE, 9 * limits["seen"])
         return bool(self._doors)
