@@ -61,9 +61,10 @@ def smoke(
             runner.run(trials, Follower("ap", observer, None, runner.pending(trials)))
             outcomes = {trial: read_outcome(trial) for trial in trials}
             for first, *_ in by_training(trials).values() if plan.study.file.export else ():
+                shipment = Shipment([first], [1], None, {}, Path(folder, "model"))
                 try:
-                    if outcomes[first].status == "ok":
-                        runner.call(export_bundle, Shipment([first], [1], None, {}, Path(folder, "model")))
+                    if outcomes[first].status == "ok" and shipment.has_models:
+                        runner.call(export_bundle, shipment)
                 except Exception as error:
                     outcomes[first] = replace(outcomes[first], status="failed", cause=f"Export: {describe(error)}")
     return {

@@ -135,7 +135,7 @@ class Cluster:
         private = {
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds loopback, and asks no public DNS server for our address
             "RAY_AUTH_TOKEN": _private_token(),
-            "RAY_worker_niceness": str(psutil.Process().nice()),  # at Ray's 15, any busy program starves the trainings
+            "RAY_worker_niceness": "0",  # added to ours; at Ray's 15, any busy program starves the trainings
         }
         self._stack.enter_context(environment(_TUNE | _WORKERS | ({} if self.address else private)))
         import ray
