@@ -13,9 +13,9 @@ factors:
     guided: {model: {arch: guided, strides: [8, 16], head_convs: 1}}
     reppoints: {model: {arch: reppoints, strides: [8, 16], head_convs: 1}}
     yolo: {model: {arch: yolo, strides: [8, 16], head_convs: 1}}
-    cascade_rcnn:
+    cascade_rcnn: # at scale 4 already, since on so small a canvas scale 8 matches few objects
       trainer: two_stage
-      model: {arch: cascade_rcnn, strides: [4, 8, 16], anchor_scales: 8, anchor_ratios: [0.5, 1, 2], roi_size: 5}
+      model: {arch: cascade_rcnn, strides: [4, 8, 16], anchor_scales: 4, anchor_ratios: [0.5, 1, 2], roi_size: 5}
       loss.roi_samples: 96
     faster_rcnn:
       trainer: two_stage
