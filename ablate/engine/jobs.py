@@ -38,7 +38,8 @@ class JobServer:
         silence_telemetry()
         from ray.job_submission import JobSubmissionClient
 
-        logging.getLogger("ray").setLevel(logging.ERROR)
+        for name in ("ray", "ray.dashboard.modules.dashboard_sdk", JobSubmissionClient.__module__):
+            logging.getLogger(name).setLevel(logging.ERROR)
         with self._explained(), environment({ADDRESS_VARIABLES[0]: address}):  # in Ray, the variable beats the argument
             self._client = JobSubmissionClient(address)
 

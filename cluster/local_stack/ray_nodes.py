@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from ablate.privacy import NO_TELEMETRY
 
-from .server import HOST, Server, free_port
+from .server import HOST, Server, answers, free_port
 
 OBJECT_STORE_BYTES = 200 << 20
 _NODES = {
@@ -36,6 +36,7 @@ class RayNode(Server):
             "node_name": folder.name,
             "resources": {"TPU": 0},  # or Ray may ask Google's metadata service about them
             "object_store_memory": OBJECT_STORE_BYTES,
+            "dashboard_agent_listen_port": free_port(),
             "min_worker_port": 0,
             "max_worker_port": 0,
         }
@@ -64,7 +65,10 @@ class RayNode(Server):
         self.spawn([self._python, "-P", script, json.dumps(self._parameters), "up"], _NODES | own | {**self._variables})
 
     def ready(self) -> bool:
-        return (self.folder / "up").exists() and bool(self.id)
+        if not ((self.folder / "up").exists() and self.id):
+            return False
+        runs_jobs, agent = self._parameters.get("include_dashboard"), self._parameters["dashboard_agent_listen_port"]
+        return not runs_jobs or answers(agent, "/api/local_raylet_healthz")
 
 
 class RayCluster:
