@@ -1,5 +1,6 @@
 """Puts a challenger through the gate, and records what came of it."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -55,18 +56,21 @@ class Challenger:
 
     @property
     def latency_ms(self) -> float | None:
-        winner, trials = self.summary[self.summary["shipped"]], self.summary["trials"]
-        each = [trials[member["trial"]]["latency_ms"] for member in winner.get("members", [winner])]
-        return winner.get("latency_ms") or (None if None in each else sum(each))
+        return self.summary[self.summary["shipped"]]["latency_ms"]
 
     @contextmanager
-    def packaged(self) -> Iterator[Candidate]:
+    def packaged(self, replaced: Bundle | None = None) -> Iterator[Candidate]:
         with TemporaryDirectory(prefix="ablate-model-") as scratch:
             lineage, model = Path(scratch, LINEAGE), Path(scratch, "model")
             members = shipment_of(self.plan, self.summary).trials
             write_lineage(lineage, self.plan, members, self.known, self.max_latency_ms)
-            save_model(model, self.bundle, lineage)
-            yield Candidate(model, self.key, Bundle.read(self.bundle).key)
+            bundle, own = self.bundle, Bundle.read(self.bundle)
+            if replaced and (track := replaced.track) and not own.track:  # the tuned tracker stays
+                if track.min_score == replaced.card["thresholds"].get("f1"):  # it was `auto`
+                    track = track.but(min_score=own.card["thresholds"]["f1"])
+                own.but(track=track).write(bundle := shutil.copytree(bundle, Path(scratch, "tracking", bundle.name)))
+            save_model(model, bundle, lineage)
+            yield Candidate(model, self.key, own.key)
 
 
 @dataclass(frozen=True)
@@ -121,7 +125,7 @@ def carry_out(registry: Registry, champion: Champion, challenger: Challenger, re
     decision = decision_of(result, folder, *attached)
     upload(challenger.plan, list(decision.files))
     if result.outcome == "promoted":
-        with challenger.packaged() as model:
+        with challenger.packaged(Bundle.read(registry.fetch(champion.version, BUNDLE))) as model:
             return registry.promote(model, champion.version, decision, experiment)
     registry.refuse(challenger.key, champion.version, decision, experiment)
     return champion.version.number

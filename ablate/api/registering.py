@@ -6,19 +6,21 @@ from typing import Any
 import numpy as np
 
 from ..analysis.gate import Rules
+from ..analysis.variants import latency_limit
 from ..data.dataset import Dataset
 from ..data.gathering import Known, gather
 from ..data.groups import assign_groups
 from ..data.ledger import HELD_OUT
 from ..data.resplitting import given_away
 from ..data.snapshot import is_snapshot
-from ..deploy.bundle import Bundle
 from ..errors import InputError
 from ..privacy import describe
-from ..records.lineage import known_to
+from ..records.lineage import detector_metric, known_to
 from ..records.registry import FIRST, Registry, Version, open_registry
+from ..store.keys import digest, digest_data
+from ..study.given import is_given
 from ..study.plan import Plan
-from ..study.schema import StudyFile
+from ..study.settings import flatten
 from .deciding import Challenger, Champion, Result, carry_out, contest, deciding, gate_of
 from .observer import Observer
 from .shipping import shipment_of
@@ -27,9 +29,10 @@ from .shipping import shipment_of
 def register_winner(plan: Plan, summary: dict[str, Any], uri: str, observer: Observer) -> dict[str, Any]:
     """The summary's `registered`, which stays the same on a rerun; and `register_error` if there is one."""
     file = plan.study.file
-    if summary["export"] is None or is_snapshot(file.data[0].path):  # a retraining decides for itself
+    # A given detector has no training to go on from, and a retraining decides for itself.
+    if summary["export"] is None or is_given(plan.study) or is_snapshot(file.data[0].path):
         return {"registered": None}
-    name, key = file.mlflow.model or file.name, Bundle.read(plan.folder / "model").key
+    name, key = file.mlflow.model or file.name, _key_of(plan, summary)
     try:
         with (
             open_registry(uri, name, create=True) as registry,
@@ -46,12 +49,20 @@ def register_winner(plan: Plan, summary: dict[str, Any], uri: str, observer: Obs
     return {"registered": {"name": name, **numbers, "reason": reason}}
 
 
+def _key_of(plan: Plan, summary: dict[str, Any]) -> str:
+    """Not the bundle's own: that changes with ablate's code, and an upgrade would then undo a rollback."""
+    shipment = shipment_of(plan, summary)
+    members = [(trial.training.key, flatten(trial.recipe)) for trial in shipment.trials]
+    scored = [digest_data(split) for split in plan.splits.scored.values()]
+    return digest(members, shipment.weights, shipment.iou, shipment.settings.precision, scored, summary["metric"])
+
+
 def _offer(
     registry: Registry, plan: Plan, summary: dict[str, Any], key: str, observer: Observer
 ) -> tuple[Version | None, str]:
     file = plan.study.file
     known = known_to(plan, shipment_of(plan, summary).trials)
-    challenger = Challenger(plan, summary, known, key, _latency_limit(file))
+    challenger = Challenger(plan, summary, known, key, latency_limit(file))
     if (current := registry.champion()) is None:
         with challenger.packaged() as model:
             registry.found(model, file.mlflow.experiment or file.name)
@@ -65,17 +76,13 @@ def _offer(
     remembering = replace(known, ledger=known.ledger.after(champion.known.ledger))
     challenger = replace(challenger, known=remembering, max_latency_ms=limit)
     trainings = {trial["training"] for trial in summary["trials"] if trial["status"] == "ok"}
-    rules = Rules(file.metric, max_latency_ms=limit, candidates=len(trainings))
+    rules = Rules(detector_metric(file.metric), max_latency_ms=limit, candidates=len(trainings))
     ruling = contest(registry, champion, challenger, held_out, rules)
     outcome, gate = "promoted" if ruling.promote else "kept", gate_of(ruling, rules, challenger)
     result = Result(registry.name, outcome, ruling.reason, previous=current.number, gate=gate)
     number = carry_out(registry, champion, challenger, result)
     observer.note(f"The champion is {'now' if ruling.promote else 'still'} version {number}. {ruling.reason}")
     return registry.champion() if ruling.promote else None, ruling.reason
-
-
-def _latency_limit(file: StudyFile) -> float | None:
-    return min(filter(None, [file.search.latency_limit, file.ensemble and file.ensemble.max_latency_ms]), default=None)
 
 
 def _held_out_from_both(champion: Known, challenger: Known) -> Dataset:

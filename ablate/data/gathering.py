@@ -101,14 +101,8 @@ def gather(given: Sequence[Source], known: Known) -> Gathered:
     sources, parts = [source for source, _ in read], [part for _, part in read]
     data = join_sources(parts, sources)
     source_of = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-    labelled = data.labelled.any(axis=1) | (False if data.heads_labelled is None else data.heads_labelled)
-    first: dict[str, int] = {}
-    kept = [
-        index
-        for index, (image, source) in enumerate(zip(data.images, source_of.tolist(), strict=True))
-        if image.digest and labelled[index] and first.setdefault(image.digest, source) == source
-    ]
-    data, source_of = data.take(np.array(kept, np.int64)), source_of[kept]
+    kept = _each_once(data, source_of)
+    data, source_of = data.take(kept), source_of[kept]
 
     folders = [root.name for root in roots.values()]
 
@@ -121,6 +115,18 @@ def gather(given: Sequence[Source], known: Known) -> Gathered:
     lost = [category.name for category, used in zip(known.classes, data.labelled.any(axis=0), strict=False) if not used]
     used, source_of = np.unique(source_of, return_inverse=True)
     return Gathered(known, data, tuple(sources[index] for index in used), source_of, thumbnails, lost)
+
+
+def _each_once(data: Dataset, source_of: Array) -> Array:
+    """The indices of the usable images. A later source's copy stays only if it labels other classes."""
+    only_heads = ~data.labelled.any(axis=1) & (False if data.heads_labelled is None else data.heads_labelled)
+    subjects = np.column_stack([data.labelled, only_heads])  # [images, classes + 1]
+    keep = subjects.any(axis=1) & [bool(image.digest) for image in data.images]
+    for copies in members(image.digest for image in data.images).values():
+        for at, copy in enumerate(copies[1:], 1):
+            earlier = [other for other in copies[:at] if source_of[other] != source_of[copy]]
+            keep[copy] &= not (subjects[earlier] & subjects[copy]).any()
+    return np.flatnonzero(keep)
 
 
 def _is_bare(source: Source) -> bool:

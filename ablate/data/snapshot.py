@@ -1,9 +1,9 @@
 """A data set's labels, splits and groups, frozen in one file. The images stay where they are."""
 
 import json
-from dataclasses import astuple
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from ..boxes.detections import DetectionSet
@@ -24,7 +24,7 @@ def write_snapshot(data: Dataset, path: Path) -> None:
         arrays |= {f"heads.{name}": rows for name, rows in data.heads.to_arrays().items()}
         arrays["heads_labelled"] = data.heads_labelled
     masks = [counts.decode() for counts in arrays.pop(_MASKS)] if _MASKS in arrays else None
-    text = json.dumps([data.format, [*map(astuple, data.classes)], [*map(astuple, data.images)], masks])
+    text = json.dumps(msgspec.to_builtins([data.format, data.classes, data.images, masks]))
     np.savez(path, allow_pickle=False, text=np.frombuffer(text.encode(), np.uint8), **arrays)
 
 
@@ -41,8 +41,8 @@ def read_snapshot(path: Path) -> Dataset:
 
     return Dataset(
         kind,
-        tuple(Category(*fields) for fields in classes),
-        tuple(Image(*fields) for fields in images),
+        msgspec.convert(classes, tuple[Category, ...]),
+        msgspec.convert(images, tuple[Image, ...]),
         boxes("truth."),
         arrays["labelled"],
         boxes("heads.") if "heads_labelled" in arrays else None,

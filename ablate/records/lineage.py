@@ -17,8 +17,9 @@ from ..data.gathering import Known
 from ..data.ledger import Entry, Ledger, ledger_of
 from ..data.mirror import with_addresses
 from ..data.sources import Source
+from ..metrics.catalog import metric_named
 from ..plugins import is_plugin
-from ..recipe import Section
+from ..recipe import TRAINING_SECTIONS, Section
 from ..store.code import code_digests
 from ..store.files import encode_tensors, read_json, read_tensors, write_bytes, write_json
 from ..store.keys import digest, digest_arrays
@@ -29,7 +30,7 @@ from ..study.settings import flatten
 from ..study.trials import Trial
 
 CODE = "code"  # the user's own modules
-CARRIED_KEYS = ("metric", "score_boxes", "resources", "ensemble", "export")  # from a study to its retrainings
+CARRIED_KEYS = ("score_boxes", "resources", "ensemble", "export")  # from a study to its retrainings
 _FILE, _IMAGES = "lineage.json", "images.npz"
 
 
@@ -91,7 +92,7 @@ def write_lineage(
         write_bytes(folder / name, encode_tensors(training.folder.weights()))
 
     def parent(member: Trial) -> Parent:
-        training, own = member.training, flatten(member.recipe)
+        training, own = member.training, flatten(member.recipe, (*TRAINING_SECTIONS, "predict", "suppress"))
         plain = flatten(training.variant.recipe)  # differs where the member is a test-time variant
         settings = {key: value for key, value in own.items() if key in stated or plain.get(key) != value}
         return Parent(
@@ -102,7 +103,8 @@ def write_lineage(
         members=tuple(map(parent, members)),
         classes=known.classes,
         sources=known.sources,
-        study={key: study.document.value[key] for key in CARRIED_KEYS if key in study.document.value},
+        study={key: study.document.value[key] for key in CARRIED_KEYS if key in study.document.value}
+        | {"metric": detector_metric(file.metric)},
         experiment=file.mlflow.experiment or file.name,
         max_latency_ms=max_latency_ms,
     )
@@ -115,6 +117,11 @@ def write_lineage(
     thumbnails = np.frombuffer(pictures, np.uint8).reshape(-1, THUMBNAIL**2)
     np.savez(folder / _IMAGES, allow_pickle=False, thumbnail=thumbnails, **columns)
     _keep_code(folder / CODE, about.members, study.folder)
+
+
+def detector_metric(metric: str) -> str:
+    """Retraining and the gate look at single images, since new labels need not be of whole clips."""
+    return "ap" if metric_named(metric).needs_tracks else metric
 
 
 def known_to(plan: Plan, members: Sequence[Trial]) -> Known:

@@ -8,11 +8,13 @@ import os
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from urllib.parse import urlparse
+from urllib.request import url2pathname
 
 from filelock import FileLock
 
@@ -21,12 +23,12 @@ from ..errors import InputError, suggest
 from ..privacy import without_credentials
 from ..store.keys import digest
 from .location import sqlite_path
+from .moving import ARTIFACTS, follow_move
 from .runs import DESCRIPTION, create_database, import_mlflow
 
 CHAMPION = "champion"
 BUNDLE = "artifacts/model"  # within a version's files, as is the next
 LINEAGE = "lineage"
-ARTIFACTS = "mlflow-artifacts"
 
 # Tags of a version.
 KEY = "ablate.key"  # of what was tried: a study's bundle, or a retraining's data
@@ -101,9 +103,9 @@ def open_registry(uri: str, name: str, *, create: bool = False) -> Iterator["Reg
             "results folder or the MLFLOW_TRACKING_URI that the study used."
         )
     try:
-        with FileLock(f"{database}.lock") if database else nullcontext():
-            if database and not database.exists():
-                create_database(database)
+        if database:
+            with FileLock(f"{database}.lock"):
+                (follow_move if database.exists() else create_database)(database)
         yield Registry(mlflow, uri, name)
     except Exception as error:
         if type(error).__module__.partition(".")[0] not in ("mlflow", "sqlalchemy", "botocore", "boto3", "requests"):
@@ -144,10 +146,8 @@ class Registry:
         """A folder of a version's files. Those never change, so each is downloaded once."""
         if KEY not in version.tags:
             raise InputError(f'Version {version.number} of "{self.name}" was not registered by ablate. Name another.')
-        if database := sqlite_path(self.uri):  # beside the database, also if the results folder was moved
-            beside = database.parent / ARTIFACTS / version.source.rpartition(f"/{ARTIFACTS}/")[2] / part
-            if beside.is_dir():
-                return beside
+        if sqlite_path(self.uri) and version.source.startswith("file:"):
+            return Path(url2pathname(urlparse(version.source).path), part)
         folder = cache_folder("models") / digest(version.source, part)
         with FileLock(f"{folder}.lock"):
             if not folder.exists():

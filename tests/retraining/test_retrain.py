@@ -8,7 +8,9 @@ from learning import CARTS, write_camera
 from ablate import load_dataset
 from ablate.api import retraining
 from ablate.api.prediction import load_model
+from ablate.deploy.bundle import Bundle
 from ablate.errors import InputError
+from ablate.recipe import Track
 from ablate.records.registry import bundle_of
 from ablate.store.files import read_tensors
 
@@ -123,6 +125,17 @@ def test_every_member_of_an_ensemble_is_continued(bare_site):
     assert bare_site.retrain()["outcome"] == "promoted"
     assert [weights["generation"] for weights in members(bare_site)] == [2] * count
     assert len({int(weights["stream"][0]) for weights in members(bare_site)}) == count
+
+
+@slow
+def test_a_tuned_tracker_is_handed_on(site):
+    uri = f"sqlite:///{site.results}/mlflow.db"
+    bundle = Bundle.read(folder := bundle_of("models:/people@champion", uri))
+    bundle.but(track=Track(iou=0.25, min_score=bundle.card["thresholds"]["f1"])).write(folder)
+    write_camera(site.cameras / "till", 1)
+    assert site.retrain()["outcome"] == "promoted"
+    bundle = Bundle.read(bundle_of("models:/people@champion", uri))
+    assert bundle.track == Track(iou=0.25, min_score=bundle.card["thresholds"]["f1"])
 
 
 @slow

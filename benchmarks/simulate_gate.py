@@ -1,0 +1,90 @@
+"""Checks the gate's error rates with 40 cameras: simulated detections go through the real matcher and gate.
+
+    python benchmarks/simulate_gate.py [--repeats 100]
+
+Exits 1 if a row misses its target.
+"""
+
+import argparse
+import sys
+from dataclasses import dataclass
+
+import numpy as np
+
+from ablate.analysis.gate import FRACTION_MARGIN, Contestant, Rules, judge
+from ablate.boxes.detections import Array, Detections, DetectionSet
+from ablate.data.dataset import Category, Dataset, Image
+
+CAMERAS, IMAGES, OBJECTS = 40, 12, 12  # images of each camera, and objects in each image
+BOX_ERROR = 0.1  # of a box's side
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    first: float  # the challenger's box error over the champion's, on the first camera
+    half: float  # on the second half of the cameras; on the others they are equal
+    promoted: tuple[float, float]  # the share that is wanted
+
+
+CASES = [
+    Case("Equal on all", 1, 1, (0, 0.07)),
+    Case("Better on 20, equal on 20", 1, 0.85, (0.93, 1)),
+    Case("Better on 20, one worse", 1.3, 0.85, (0, 1)),
+    Case("Better on 20, one much worse", 1.8, 0.85, (0, 0.05)),
+]
+
+
+def scene() -> Dataset:
+    count = CAMERAS * IMAGES
+    corners = np.tile(np.arange(OBJECTS)[:, None] * [100, 0], (count, 1))
+    extras = {"ignore": np.zeros(len(corners), bool), "area": np.full(len(corners), 1600.0)}
+    truth = Detections(np.hstack([corners, corners + 40]), extras=extras)
+    images = tuple(Image(str(at), "", 100 * OBJECTS, 100, camera=f"{at // IMAGES:02d}") for at in range(count))
+    boxes = DetectionSet.from_counts(truth, np.full(count, OBJECTS))
+    return Dataset("simulated", (Category(1, "person"),), images, boxes, np.ones((count, 1), bool))
+
+
+def detect(data: Dataset, errors: Array, rng: np.random.Generator) -> Contestant:
+    """`errors` [images]. A model also has its own luck with each image."""
+    scale = np.repeat(errors * rng.lognormal(0, 0.1, len(errors)), OBJECTS)[:, None]
+    shifts = scale * rng.normal(size=(len(scale), 4))
+    scores = np.clip(0.9 - 2 * np.abs(shifts).mean(axis=1) + rng.normal(0, 0.1, len(scale)), 0.01, 1)
+    return Contestant(DetectionSet(Detections(data.truth.flat.boxes + 40 * shifts, scores), data.truth.offsets))
+
+
+def simulate(case: Case, repeats: int) -> dict[str, float]:
+    rng, rows = np.random.default_rng(0), []
+    data = scene()
+    factors = np.repeat([case.first, *[1] * (CAMERAS // 2 - 1), *[case.half] * (CAMERAS // 2)], IMAGES)
+    for _ in range(repeats):
+        errors = BOX_ERROR * rng.lognormal(0, 0.3, len(data))  # some images are hard for both
+        ruling = judge(data, detect(data, errors, rng), detect(data, errors * factors, rng), Rules("ap"))
+        first, *others = ruling.cameras
+        rows.append(
+            {
+                "first camera's change": first.delta,
+                "promoted": ruling.promote,
+                "first camera named": first.verdict == "worse",
+                "another named": any(camera.verdict == "worse" for camera in others),
+                "another past the margin": any(camera.delta < -FRACTION_MARGIN for camera in others),
+            }
+        )
+    return {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=100)
+    repeats, missed = parser.parse_args().repeats, False
+    for case in CASES:
+        shares = simulate(case, repeats)
+        if case is CASES[0]:
+            print(f"| The challenger is | {' | '.join(shares)} |")
+        print(f"| {case.name} | {' | '.join(f'{share:.2f}' for share in shares.values())} |", flush=True)
+        missed |= not case.promoted[0] <= shares["promoted"] <= case.promoted[1] or shares["another named"] > 0.07
+    sys.exit(int(missed))
+
+
+if __name__ == "__main__":
+    main()
