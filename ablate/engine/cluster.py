@@ -17,7 +17,7 @@ import psutil
 
 from ..errors import InputError
 from ..hardware import gpu_bytes, gpu_count, native_precision
-from ..privacy import NO_TELEMETRY, silence_telemetry
+from ..privacy import NO_TELEMETRY, describe, silence_telemetry
 from ..recipe import Precision
 from ..study.schema import Resources
 from .in_job import in_job, job_variables
@@ -146,7 +146,12 @@ class Cluster:
         self._stack.callback(ray.shutdown)
         options = {"logging_level": logging.ERROR, "log_to_driver": False}
         if self.address is None:
-            self._start_private(ray, options)
+            try:
+                self._start_private(ray, options)
+            except Exception as error:  # Ray raises no narrower kind
+                raise OSError(
+                    f"Ray did not start. If this machine is very busy, try again. {describe(error)}"
+                ) from error
             return ray
         if self.address.startswith(("http://", "https://")):
             raise InputError("--address: that is a job server. Use `ablate submit`, or give the head's HOST:PORT.")

@@ -17,6 +17,7 @@ from ..privacy import silence_telemetry
 from ..store.files import atomic
 from .entries import EFFECT, IDENTITY, STATE, STUDY, SUPERSEDED, Entry
 from .location import SQLITE, sqlite_path
+from .moving import ARTIFACTS, follow_move
 from .views import VIEW_TAG, report_link, view_key, view_link
 
 DESCRIPTION = "mlflow.note.content"
@@ -59,8 +60,8 @@ class StudyRuns:
         if database:
             database.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{database}.lock") if database else nullcontext():  # two first creations corrupt a database
-            if database and not database.exists():
-                create_database(database)
+            if database:
+                (follow_move if database.exists() else create_database)(database)
             self._client = self._mlflow.MlflowClient(uri)
             self._experiment, described = self._open_experiment(experiment, database)
             self._runs = self._existing_runs()
@@ -154,7 +155,7 @@ class StudyRuns:
         """Its id, and whether it has a description."""
         found = self._client.get_experiment_by_name(name)
         if found is None:
-            artifacts = (database.parent / "mlflow-artifacts").as_uri() if database else None
+            artifacts = (database.parent / ARTIFACTS).as_uri() if database else None
             kind = {"mlflow.experimentKind": "custom_model_development"}  # or it opens on the pages for LLM traces
             return self._client.create_experiment(name, artifacts, kind), False
         if found.lifecycle_stage != "active":
