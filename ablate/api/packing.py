@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from glob import glob
 from importlib.metadata import Distribution, distribution, entry_points
 from pathlib import Path
 from typing import Any
@@ -106,8 +107,9 @@ def _named_files(texts: list[str], folder: Path) -> Iterator[Path]:
         words = {text, *re.split(r"""[\s="']+""", text)}
         words.update(f"{module.replace('.', '/')}.py" for module in re.findall(r"(?<!\S)-m\s+(\S+)", text))
         for word in (word for word in words if not Path(word).is_absolute() and ".." not in Path(word).parts):
-            with suppress(OSError, ValueError, IndexError):  # not a file's name
-                yield from [path.relative_to(folder) for path in folder.glob(word) if path.is_file()]
+            with suppress(OSError, ValueError):  # not a file's name
+                names = glob(word, root_dir=folder, recursive=True)  # noqa: PTH207 (Path.glob matches hidden files)
+                yield from [Path(name) for name in names if (folder / name).is_file()]
 
 
 def _is_library(module: str) -> bool:

@@ -15,7 +15,7 @@ from typing import Any
 
 from ..engine.jobs import JobServer
 from ..errors import InputError
-from ..privacy import NO_TELEMETRY, without_credentials
+from ..privacy import _SECRET_VARIABLE, NO_TELEMETRY, without_credentials
 from ..s3 import is_s3
 from ..study import origin
 from ..study.document import MAX_BYTES, parse_document
@@ -39,11 +39,13 @@ def submit(
     include: Sequence[str | Path] = (),
     runtime_env: str | Path | None = None,
     wait: bool = True,
+    as_json: bool = True,
     show: Callable[[str], None] = lambda text: None,
 ) -> dict[str, Any]:
     """Runs `ablate run STUDY` on a cluster or, with `retrain`, `ablate retrain` of the model of that name.
 
-    `options` are added to that command. `show` gets the log, piece by piece. An interrupt stops the job.
+    `options` are added to that command, and with `as_json` its answer comes back as `result`. `show` gets the log,
+    piece by piece. An interrupt stops the job.
     """
     sources = [data] if isinstance(data, str | Path) else list(data)
     luggage, extra = Luggage(), _read_runtime_env(runtime_env)
@@ -65,10 +67,9 @@ def submit(
         _include(luggage, include, loaded.folder, Path(STUDY_FOLDER))
         variables[origin.VARIABLE] = origin.Origin.of(loaded.folder).model_dump_json()
     words += [f"--data={source}" for source in sources]
-    words += [f"--set={key}={json.dumps(value, default=str)}" for key, value in (set or {}).items()]
-    command = _tracking_fallback() + shlex.join(
-        ["python", "-m", "ablate", *words, "--results", _absolute(results), *options]
-    )
+    words += [f"--set={key}={json.dumps(value, default=str, ensure_ascii=False)}" for key, value in (set or {}).items()]
+    words += [f"--results={_absolute(results)}", *options, *["--json"] * as_json]
+    command = _tracking_fallback() + shlex.join(["python", "-m", "ablate", *words])
     environment = extra | {"env_vars": variables}
     _refuse_credentials(command, environment)
 
@@ -78,8 +79,14 @@ def submit(
         # Our packages go apart from the study. Nodes then keep them, with their compiled kernels, from job to job.
         ours = sorted(map(str, own_luggage().write(Path(folder, "ours")).iterdir()))
         environment["py_modules"] = [*extra.get("py_modules", ()), *ours]
-        luggage.files[Path("command.txt")] = command  # Ray refuses an empty folder
-        server.submit(job, command, environment | {"working_dir": str(luggage.write(Path(folder, "job")))})
+        luggage.files[Path("command.txt")] = command  # so that there is a working folder, also for a shipped study
+        environment["working_dir"] = str(luggage.write(Path(folder, "job")))
+        try:
+            server.submit(job, command, environment)
+        except KeyboardInterrupt:
+            with suppress(InputError):  # it may not have arrived
+                server.stop(job)
+            raise
     answer = {"job": job, "address": server.address, "results": _absolute(results)}
     if not wait:
         return answer | {"status": "submitted", "exit_code": 0, "cause": "", "result": None}
@@ -141,9 +148,10 @@ def _read_runtime_env(path: str | Path | None) -> dict[str, Any]:
 
 
 def _refuse_credentials(command: str, environment: dict[str, Any]) -> None:
-    sent = f"{command} {json.dumps(environment)}"
-    if without_credentials(sent) != sent or "RAY_AUTH_TOKEN" in environment["env_vars"]:
+    sent = re.sub(r"(?<=ssh://)[\w.-]+@", "", f"{command} {json.dumps(environment)}")  # git@ is no secret
+    named = ", ".join(filter(_SECRET_VARIABLE.search, environment["env_vars"]))
+    if named or without_credentials(sent) != sent:
         raise InputError(
-            "The job's options or runtime environment hold a password or key, and Ray would write it to its logs. "
+            f"{named or 'An option, or the runtime environment,'} holds a password or key, and Ray would log it. "
             "Set it in the environment of the cluster's nodes."
         )

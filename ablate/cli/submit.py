@@ -56,10 +56,11 @@ def submit(
             data=data or (),
             set=parse_overrides(overrides or []),
             results=results,
-            options=[*(options or ()), *["--json"] * as_json],
+            options=options or (),
             include=include or (),
             runtime_env=runtime_env,
             wait=not no_wait,
+            as_json=as_json,
             show=show,
         )
     except KeyboardInterrupt:

@@ -15,7 +15,7 @@ from .cache_home import cache_folder
 from .facts import digest_of
 from .frames import video_and_frame
 from .readers.tree import Tree, suffix_of, walk
-from .remote import OBJECTS, Version, download, object_cache
+from .remote import OBJECTS, ChangedError, Version, download, object_cache
 
 FOLDERS = "s3-folders"
 # No reader opens these, and they may be larger than all the rest.
@@ -72,15 +72,24 @@ def _and_above(folder: str) -> list[PurePosixPath]:
     return [PurePosixPath(folder), *PurePosixPath(folder).parents]
 
 
+def _download_folder(bucket: str, folder: str, attempts: int = 3) -> list[Version]:
+    if not (versions := list(_listing(bucket, folder))):
+        raise InputError(f"s3://{bucket}/{folder}: no data lies there. Give a data set's folder or its label file.")
+    try:
+        download(versions)
+    except ChangedError:  # somebody is uploading
+        if attempts == 1:
+            raise
+        return _download_folder(bucket, folder, attempts - 1)
+    return versions
+
+
 def _synchronise(bucket: str, folder: str) -> Path:
     """Gives the local folder that stands for the bucket. It holds nothing outside `folder`."""
     home = cache_folder(f"{FOLDERS}/{digest_of(f'{bucket}/{folder}'.encode())}").absolute()
     top, cache = home / bucket, object_cache()
     with FileLock(home / ".lock"):
-        versions = list(_listing(bucket, folder))
-        if not versions:
-            raise InputError(f"s3://{bucket}/{folder}: no data lies there. Give a data set's folder or its label file.")
-        download(versions)
+        versions = _download_folder(bucket, folder)
         wanted = {top / version.key: version.file(cache) for version in versions}
         for link in [top / folder / name for name in walk(top / folder, MAX_DEPTH)]:
             if link not in wanted:

@@ -8,9 +8,9 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -28,10 +28,15 @@ from .dataset import Dataset
 from .frames import SPARE_BYTES, video_and_frame
 
 OBJECTS = "s3-objects"
+CONTENT = ".content"
 THREADS = 24  # a download mostly waits
 ANNOUNCED_BYTES = 50 << 20
 _OBJECT = re.compile(rf"/{OBJECTS}/(\d+)-([^/]+)/([^/]+)/(.+)", re.DOTALL)
 _SCENE = re.compile(r"/scenes/([0-9a-f]{16})/(images/[^/]+)$")
+
+
+class ChangedError(InputError):
+    """The object is no longer the version that was listed."""
 
 
 @dataclass(frozen=True)
@@ -53,37 +58,28 @@ class Version:
         return cls(match[3], match[4], unquote(match[2]), int(match[1])) if match else None
 
     def file(self, cache: Path) -> Path:
-        return self._copies(cache) / self.key
+        return cache / f"{self.size}-{quote(self.etag, safe='')}" / self.bucket / self.key
 
-    def is_in(self, cache: Path) -> bool:
+    def is_whole(self, file: Path) -> bool:
         with suppress(FileNotFoundError):
-            return self.file(cache).stat().st_size == self.size
+            return file.stat().st_size == self.size
         return False
 
     def download(self, cache: Path) -> None:
-        target, partial_file = self.file(cache), cache / f"{uuid.uuid4().hex}.partial"
+        """A renamed or copied object keeps its ETag, so the content also gets a name that leaves the key out."""
+        target, content = self.file(cache), replace(self, key=CONTENT).file(cache)
         target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            if not self._link_copy(cache, partial_file):
-                self._ask(partial(self._save, partial_file))
-            partial_file.replace(target)
-        finally:
-            partial_file.unlink(missing_ok=True)
+        if not self.is_whole(content):
+            with _replacing(content, cache) as file:
+                self._ask(partial(self._save, file))
+        with _replacing(target, cache) as file:
+            try:
+                file.hardlink_to(content)
+            except OSError:  # the file system has no links, or no more for this file
+                shutil.copyfile(content, file)
 
     def check(self) -> None:
         self._ask(lambda **request: s3.client().head_object(**request))
-
-    def _copies(self, cache: Path) -> Path:
-        return cache / f"{self.size}-{quote(self.etag, safe='')}" / self.bucket
-
-    def _link_copy(self, cache: Path, file: Path) -> bool:
-        """A renamed or copied object keeps its ETag."""
-        for copy in self._copies(cache).rglob("*"):
-            with suppress(OSError):
-                if copy.is_file() and copy.stat().st_size == self.size:
-                    file.hardlink_to(copy)
-                    return True
-        return False
 
     def _save(self, file: Path, **request: str) -> None:
         with s3.client().get_object(**request)["Body"] as body, file.open("wb") as stream:
@@ -94,7 +90,7 @@ class Version:
             with s3.reaching(f"s3://{self.bucket}", self.key):
                 send(Bucket=self.bucket, Key=self.key, IfMatch=f'"{self.etag}"')
         except (FileNotFoundError, FileExistsError):
-            raise InputError(
+            raise ChangedError(
                 f"s3://{self.bucket}/{self.key} was changed or removed while it was in use. Run the command again."
             ) from None
 
@@ -106,10 +102,10 @@ def object_cache() -> Path:
 def download(versions: Iterable[Version]) -> None:
     """Those that this machine lacks. Its processes take turns, so each is fetched once."""
     cache = object_cache()
-    if not (missing := [version for version in set(versions) if not version.is_in(cache)]):
+    if not (missing := [version for version in set(versions) if not version.is_whole(version.file(cache))]):
         return
     with FileLock(cache / "lock"):
-        missing = [version for version in missing if not version.is_in(cache)]
+        missing = [version for version in missing if not version.is_whole(version.file(cache))]
         size = sum(version.size for version in missing)
         if size + SPARE_BYTES > shutil.disk_usage(cache).free:
             raise InputError(f"{cache}: no room for {size / 1e9:.1f} GB from S3. Point ABLATE_CACHE at a larger disk.")
@@ -150,6 +146,16 @@ def check_access(path: str) -> None:
     """Raises at once where `read_image` would wait for S3, or would get by on a copy."""
     if version := Version.behind(path):
         version.check()
+
+
+@contextmanager
+def _replacing(target: Path, cache: Path) -> Iterator[Path]:
+    file = cache / f"{uuid.uuid4().hex}.partial"
+    try:
+        yield file
+        file.replace(target)
+    finally:
+        file.unlink(missing_ok=True)
 
 
 def _own_scene(path: str) -> str:

@@ -5,8 +5,10 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from queue import Empty, Queue
+from threading import Thread
 from typing import Any
 
 from ..errors import InputError
@@ -16,6 +18,7 @@ from .cluster import environment
 ADDRESS_VARIABLES = ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS")
 RECONNECT_SECONDS = 600
 POLL_SECONDS = 1
+SILENCE_SECONDS = 60
 INTERRUPTED = 130
 
 
@@ -38,7 +41,7 @@ class JobServer:
         silence_telemetry()
         from ray.job_submission import JobSubmissionClient
 
-        for name in ("ray", "ray.dashboard.modules.dashboard_sdk", JobSubmissionClient.__module__):
+        for name in ("ray", "ray.dashboard.modules.dashboard_sdk", "ray.dashboard.modules.job.sdk"):
             logging.getLogger(name).setLevel(logging.ERROR)
         with self._explained(), environment({ADDRESS_VARIABLES[0]: address}):  # in Ray, the variable beats the argument
             self._client = JobSubmissionClient(address)
@@ -53,31 +56,56 @@ class JobServer:
 
     def follow(self, job: str, show: Callable[[str], None]) -> Ending:
         """Shows the log as it grows. A broken connection is made again, and nothing is shown twice."""
-        from aiohttp import ClientError
-
-        shown, lost_at = 0, None
-
-        async def read_log() -> None:
-            nonlocal shown, lost_at
+        shown, heard_at = 0, time.monotonic()
+        while time.monotonic() - heard_at < RECONNECT_SECONDS:
             position = 0
-            async for text in self._client.tail_job_logs(job):
+            for text in self._log(job):
                 if fresh := text[max(0, shown - position) :]:
-                    shown += len(fresh)
                     show(fresh)
-                position, lost_at = position + len(text), None
+                position, heard_at = position + len(text), time.monotonic()
+                shown = max(shown, position)
+            if ending := self._ending(job):
+                with suppress(OSError, RuntimeError):  # the last lines, had the connection just broken
+                    show(self._client.get_job_logs(job)[shown:])
+                return ending
+            time.sleep(POLL_SECONDS)
+        raise InputError(f"{self.address} has stopped answering. The job {job} may still be running.")
 
+    def _log(self, job: str) -> Iterator[str]:
+        """From its start, until the job or the connection ends. An empty piece means a silence."""
+        pieces: Queue[str | None] = Queue()
+
+        async def read() -> None:
+            with suppress(Exception):  # whatever broke, the caller asks for the job's status next
+                async for text in self._client.tail_job_logs(job):
+                    pieces.put(text)
+            pieces.put(None)
+
+        Thread(target=asyncio.run, args=[read()], daemon=True).start()  # a notebook's own thread has a loop already
         while True:
             try:
-                asyncio.run(read_log())
-                if (info := self._client.get_job_info(job)).status.is_terminal():
-                    return _ending(info)
-            except BrokenPipeError:  # our own output was closed
-                raise
-            except (OSError, RuntimeError, ClientError) as error:
-                lost_at = lost_at or time.monotonic()
-                if time.monotonic() - lost_at > RECONNECT_SECONDS:
-                    raise InputError(f"{self.address} has stopped answering. The job {job} may still run.") from error
-            time.sleep(POLL_SECONDS)
+                piece = pieces.get(timeout=SILENCE_SECONDS)
+            except Empty:
+                piece = None if self._ending(job) else ""  # a sleeping laptop's connection never reports its end
+            if piece is None:
+                return
+            yield piece
+
+    def _ending(self, job: str) -> Ending | None:
+        """None while the job runs, or the server is out of reach."""
+        with self._explained():
+            try:
+                info = self._client.get_job_info(job)
+            except (OSError, RuntimeError):
+                return None
+        status, code = info.status.value.lower(), info.driver_exit_code or 0
+        if not info.status.is_terminal():
+            return None
+        if status == "stopped":
+            return Ending(status, INTERRUPTED)
+        if status == "failed" and not code:
+            return Ending(status, 1, without_credentials(info.message or ""))
+        return Ending(status, 128 - code if code < 0 else code)  # a signal, as a shell reports it
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -95,12 +123,3 @@ class JobServer:
             raise InputError(f"{self.address}: no job server answers there. Is the cluster up?") from None
         except (OSError, RuntimeError, ValueError, TypeError) as error:
             raise InputError(without_credentials(f"{self.address}: Ray refuses: {error}")) from None
-
-
-def _ending(info: Any) -> Ending:
-    status, code = info.status.value.lower(), info.driver_exit_code
-    if status == "stopped":
-        return Ending(status, INTERRUPTED)
-    if status == "failed" and not code:
-        return Ending(status, 1, without_credentials(info.message or ""))
-    return Ending(status, 128 - code if code < 0 else code)  # a signal, as a shell reports it

@@ -36,7 +36,7 @@ class Postgres(Server):
             nobody = pwd.getpwnam("nobody")
             self._owner = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
             for path in (folder, folder / "password"):
-                os.chown(path, nobody.pw_uid, nobody.pw_gid)
+                os.chown(path, nobody.pw_uid, nobody.pw_gid, follow_symlinks=False)
 
     def launch(self) -> None:
         if not (self.folder / "data").exists():

@@ -3,6 +3,7 @@
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -10,6 +11,7 @@ from local_stack.server import HOST, free_port
 
 from ablate.api import packing
 from ablate.api.submitting import submit
+from ablate.engine import jobs
 from ablate.errors import InputError
 from ablate.study.origin import VARIABLE, Origin
 from ablate.study.study import load_study
@@ -106,17 +108,21 @@ def test_an_upload_past_rays_limit_is_refused_with_the_largest_file(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ({"set": {"mlflow.uri": "postgresql://me:hunter22@db/runs"}}, "hold a password or key"),
-        ({"runtime_env": "token.yaml"}, "hold a password or key"),
+        ({"set": {"mlflow.uri": "postgresql://me:hunter22@db/runs"}}, "holds a password or key"),
+        ({"runtime_env": "token.yaml"}, "^RAY_AUTH_TOKEN, AWS_SECRET_ACCESS_KEY holds a password or key"),
+        ({"runtime_env": "git.yaml", "address": None}, "No cluster is named"),  # so it got past that check
         ({"runtime_env": "folder.yaml"}, "remove `working_dir`"),
         ({"include": [".."]}, "give a file or folder that lies in"),
         ({"data": ["a", "b"]}, "--data is given twice"),
         ({"address": f"{HOST}:6379"}, "not a job server's address"),
-        ({"address": None}, "No cluster is named"),
     ],
 )
 def test_refusals(arguments, cause, tmp_path, monkeypatch):
-    files = {"token.yaml": {"env_vars": {"RAY_AUTH_TOKEN": "abc"}}, "folder.yaml": {"working_dir": "."}}
+    files = {
+        "token.yaml": "env_vars: {RAY_AUTH_TOKEN: abc, LANG: C, AWS_SECRET_ACCESS_KEY: hunter22}",
+        "git.yaml": {"pip": ["git+ssh://git@example.com/team/library.git"]},
+        "folder.yaml": {"working_dir": "."},
+    }
     study = write(tmp_path, {"study.yaml": {"data": "d"}, **files})
     monkeypatch.chdir(tmp_path)
     for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):
@@ -124,3 +130,32 @@ def test_refusals(arguments, cause, tmp_path, monkeypatch):
     with pytest.raises(InputError, match=cause) as refusal:
         submit(study, **{"address": f"http://{HOST}:{free_port()}"} | arguments)
     assert "hunter22" not in str(refusal.value)
+
+
+@pytest.mark.cluster
+def test_the_log_survives_broken_connections_with_nothing_lost_or_repeated(monkeypatch):
+    from ray.job_submission import JobStatus
+
+    log, cuts = "first\nsecond\nthird\nlast\n", [8, 0, 3, 15]
+
+    class Client:
+        """Each connection breaks after the next of `cuts` characters. The job then ends, killed."""
+
+        async def tail_job_logs(self, job):
+            for character in log[: cuts.pop(0)]:
+                yield character
+            raise ConnectionResetError
+
+        def get_job_info(self, job):
+            if len(cuts) == 2:
+                raise ConnectionError
+            return SimpleNamespace(status=JobStatus.RUNNING if cuts else JobStatus.FAILED, driver_exit_code=-9)
+
+        def get_job_logs(self, job):
+            return log
+
+    monkeypatch.setattr("ray.job_submission.JobSubmissionClient", lambda address: Client())
+    monkeypatch.setattr(jobs, "POLL_SECONDS", 0)
+    shown = []
+    assert jobs.JobServer(f"http://{HOST}:{free_port()}").follow("job", shown.append) == jobs.Ending("failed", 137)
+    assert "".join(shown) == log
