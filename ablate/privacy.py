@@ -24,7 +24,7 @@ def silence_telemetry() -> None:
 
 def without_credentials(text: str) -> str:
     """Drops the user and password from addresses, and hides the values of this process's secret variables."""
-    text = re.sub(r"(?i)(?<=://)[^/\s]*@|(?<=[?&]password=)[^&\s]*", "", text)
+    text = re.sub(r"(?i)(?<=://)(?:[^/\s:@]*:(?!\d+/)[^@\s]*@)?(?:[^/\s]*@)?|(?<=[?&]password=)[^&\s]*", "", text)
     for name in filter(_SECRET_VARIABLE.search, os.environ):
         if len(secret := os.environ[name]) >= MIN_SECRET:
             text = text.replace(secret, f"<{name}>")

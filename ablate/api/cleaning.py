@@ -18,7 +18,7 @@ from ..study.plan import RECORDS, record_name
 from .status import status_name
 
 CLEANING = "clean"  # a lock that a study takes while it registers what it needs
-REMADE_FROM_WEIGHTS = ("candidates", "detections", "scores", "latency", "exports")
+REMADE_FROM_WEIGHTS = ("candidates", "detections", "scores", "latency", "exports", "tracks")
 ABANDONED_SECONDS = 3600
 
 
@@ -45,7 +45,7 @@ def clean(*, results: str | Path = "results", forget: Sequence[str] = (), dry_ru
                 raise InputError(f'The study "{name}" is running. Clean when it has ended.') from None
         kept = [name for name in studies if name not in forget]
         listing, needs = store.listing(), _needs_of(store, kept)
-        doomed = {name: kind for name, facts in listing.items() if (kind := _unneeded(name, facts, needs))}
+        doomed = {name: kind for name, facts in listing.items() if (kind := _unneeded(store, name, facts, needs))}
         if not dry_run:
             records = [name for study in forget for name in (record_name(study), status_name(study))]
             # Endings first: a kill midway must leave no training that is finished, and has no weights.
@@ -74,7 +74,9 @@ def _needs_of(store: Store, studies: list[str]) -> _Needs:
     for name in studies:
         record = store.get(record_name(name)) or {}
         summary = store.results.get(f"{name}/summary.json") or {}  # of the last run that reached its end
-        attempts = ((record.get("journal") and store.get(record["journal"])) or {}).get("attempts", ())
+        attempts = [
+            each for journal in filter(None, map(store.get, record.get("journals", ()))) for each in journal["attempts"]
+        ]
         own = {*record.get("needed", ()), *record["trainings"].values(), *(each.get("training") for each in attempts)}
         own.discard(None)
         needs.unfinished |= own - {each["stopped"] for each in attempts}
@@ -82,19 +84,21 @@ def _needs_of(store: Store, studies: list[str]) -> _Needs:
         needs.files = None if needs.files is None or "files" not in record else needs.files | set(record["files"])
     pending = list(needs.trainings)
     while pending:
-        manifest = TrainingFolder(store, pending.pop()).manifest() or {"settings": {}}
-        if (start := manifest["settings"].get("train.start_from")) and start not in needs.trainings:
+        manifest = TrainingFolder(store, pending.pop()).manifest() or {}
+        if (start := manifest.get("start")) and start not in needs.trainings:
             needs.trainings.add(start)
             pending.append(start)
     return needs
 
 
-def _unneeded(name: str, facts: Listed, needs: _Needs) -> str | None:
+def _unneeded(store: Store, name: str, facts: Listed, needs: _Needs) -> str | None:
     """The kind of waste that this file is, if any. What this does not know is kept."""
     folder = name.partition("/")[0]
     if PARTIAL in name or folder in ("probes", "smoke"):
         return "leftovers" if time.time() - facts.changed_at > ABANDONED_SECONDS else None
-    if folder == "trainings" and not name.endswith("/alias.json"):
+    if folder == "trainings":
+        if name.endswith("/alias.json"):
+            return None if (store.get(name) or {}).get("key") in needs.trainings else "leftovers"
         if key_of(name) not in needs.trainings:
             return "trainings"
         return "checkpoints" if is_checkpoint(name) and key_of(name) not in needs.unfinished else None

@@ -79,7 +79,14 @@ def prepared(
     store = open_store(results)
     splits = splits_of(loaded, store)
     with Cluster(address, loaded.file.resources) as cluster:
-        precision = (last_precision(store, loaded.name) if as_last_run else None) or cluster.precision()
+        last = last_precision(store, loaded.name)
+        precision = last if last and as_last_run else cluster.precision()
+        if last and last != precision and cluster.address:  # nodes come and go, and that must retrain nothing
+            splits.notes.append(
+                f"The default precision stays {last}, as in this study's last run, though {precision} suits the nodes "
+                "that are up. To change it, and train again, set train.precision."
+            )
+            precision = last
         yield TrialMaker(loaded, splits, store, precision, any_code=keep_trainings), cluster
 
 

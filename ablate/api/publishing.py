@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ..analysis.outcomes import Outcome
+from ..deploy.bundle import MANIFEST
 from ..store.code import code_key
-from ..store.files import PARTIAL, write_json
+from ..store.files import write_json
 from ..store.keys import digest
 from ..study.plan import Plan
 
@@ -18,10 +19,14 @@ def publish(plan: Plan, outcomes: list[Outcome], summary: dict[str, Any]) -> tup
     """Saves the summary and the report, and gives the summary the places where they and the bundle lie."""
     written = write_report(plan, outcomes, summary)
     summary["report"] = _address_of(plan, written[0])
-    if summary["export"]:
-        summary["export"] = _address_of(plan, Path(summary["export"]))
+    shipped = []
+    for owner, key in ((summary, "export"), (summary.get("tracker", {}), "file")):
+        if owner.get(key):
+            path = Path(owner[key])
+            shipped += [each for each in (path, *path.rglob("*")) if each.is_file()]
+            owner[key] = _address_of(plan, path)
     write_json(saved := plan.folder / SUMMARY, summary)
-    upload(plan, [path for path in plan.folder.rglob("*") if path.is_file() and PARTIAL not in str(path)])
+    upload(plan, [*shipped, *written, saved])
     return saved, *written
 
 
@@ -57,8 +62,9 @@ def upload(plan: Plan, paths: list[Path] | tuple[Path, ...]) -> None:
         if sent.get(name) != checksum or name not in present:
             target.write(name, content)
             sent[name] = checksum
+    bundles = [path.parent for path in paths if path.name == MANIFEST]
     for name in list(sent):  # what a new bundle no longer holds
-        if (plan.folder / name).parent.exists() and not (plan.folder / name).exists() and "/" in name:
+        if (path := plan.folder / name) not in paths and any(map(path.is_relative_to, bundles)):
             target.remove(name)
             del sent[name]
     plan.store.put(record, {"files": sent})

@@ -67,8 +67,8 @@ def run(
             plan, search = plan_of(maker)
         record = partial(plan.record, maker.precision, journal=search.journal if search else "")
         with plan.store.lock(CLEANING):
-            record()
-        reasons = reasons_to_run(plan, search)
+            reasons = reasons_to_run(plan, search)  # from the last run's record
+            record(ended=False)
         reused = len(plan.trainings) - len(reasons)
         observer = held.enter_context(StatusWriter(plan.store, plan.study.name, reused, observer))
         _announce(plan, search, reasons, observer)
@@ -85,7 +85,7 @@ def run(
         counts = {"run": len(plan.trainings) - reused, "reused": reused}
         summary = {"trainings": counts} | summary | {"mlflow": without_credentials(uri)}
         summary |= ship_tracker(plan, summary) | ({} if is_given(plan.study) else ship(runner, plan, summary))
-        record(others=runner.served)
+        record(others=runner.served, ended=summary["best"] is not None)
         summary |= register_winner(plan, summary, uri, observer)
         recorder.concluded(outcomes, summary, publish(plan, outcomes, summary))
     return summary

@@ -18,6 +18,7 @@ from ..engine.runner import Runner
 from ..engine.workspace import Workspace
 from ..privacy import describe
 from ..store.store import Store
+from ..store.trainings import TrainingFolder
 from ..study.plan import by_training
 from ..study.splits import Splits
 from ..study.trials import TrialMaker, Variant
@@ -55,6 +56,9 @@ def smoke(
                 small.trial(_one_epoch(replace(arm.training.variant, recipe=arm.recipe)), arm.seed, arm.arm, arm.levels)
                 for arm in arms
             ]
+            for start in {arm.recipe.train.start_from for arm in arms} - {None}:
+                weights = TrainingFolder(store, str(start)).weights_name
+                store.write(weights, plan.store.read(weights))
             runner = Runner(
                 cluster, Workspace(store, splits, "ap", pins=plan.store), plan.study.folder, observer.note, trials
             )
@@ -100,4 +104,5 @@ def _one_epoch(variant: Variant) -> Variant:
     """With no score floor either: a barely trained network would otherwise give no box to suppress or compare."""
     recipe = variant.recipe
     sections = {"predict": recipe.predict.but(min_score=0.0), "suppress": recipe.suppress.but(min_score=0.0)}
-    return replace(variant, recipe=recipe.but(train=recipe.train.but(epochs=1), **sections))
+    parent = variant.parent and _one_epoch(variant.parent)
+    return replace(variant, parent=parent, recipe=recipe.but(train=recipe.train.but(epochs=1), **sections))

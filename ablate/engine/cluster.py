@@ -17,6 +17,7 @@ import psutil
 
 from ..errors import InputError
 from ..hardware import gpu_bytes, gpu_count, native_precision
+from ..outages import WAIT_VARIABLE
 from ..privacy import NO_TELEMETRY, describe, silence_telemetry
 from ..recipe import Precision
 from ..study.schema import Resources
@@ -149,13 +150,12 @@ class Cluster:
             try:
                 self._start_private(ray, options)
             except Exception as error:  # Ray raises no narrower kind
-                raise OSError(
-                    f"Ray did not start. If this machine is very busy, try again. {describe(error)}"
-                ) from error
+                raise OSError(f"Ray did not start; on a busy machine, try again. {describe(error)}") from error
             return ray
         if self.address.startswith(("http://", "https://")):
             raise InputError("--address: that is a job server. Use `ablate submit`, or give the head's HOST:PORT.")
-        variables = {name: value for name, value in _WORKERS.items() if name not in job_variables()}
+        passed_on = _WORKERS | {name: value for name, value in os.environ.items() if name == WAIT_VARIABLE}
+        variables = {name: value for name, value in passed_on.items() if name not in job_variables()}
         try:
             ray.init(address=self.address, runtime_env={"env_vars": variables}, **options)
         except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:

@@ -1,5 +1,7 @@
 """A cluster's nodes: those that are up, and those that its autoscaler can add."""
 
+import itertools
+import logging
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +16,7 @@ Amounts = dict[str, float]  # Ray's resources of one node
 
 MAX_NODES_OF_A_KIND = 10_000  # stands for "no limit"
 MAX_NAMED = 4
+MAX_SILENT_MINUTES = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +37,11 @@ def live_nodes(ray: ModuleType) -> list[Node]:
         for node in ray.nodes()
         if node["Alive"] and node["Resources"].get("CPU")
     ]
+
+
+def this_node(ray: ModuleType) -> str:
+    own = ray.get_runtime_context().get_node_id()
+    return next((node.name for node in live_nodes(ray) if node.id == own), own)
 
 
 def possible_nodes(ray: ModuleType) -> list[Amounts]:
@@ -58,7 +66,18 @@ def start_on(ray: ModuleType, node_id: str, function: Callable[..., Any], *argum
 def answers_of(ray: ModuleType, nodes: list[Node], function: Callable[..., T], *arguments: Any) -> dict[Node, T]:
     """Asks each node, and names those that fail. One that is lost meanwhile is left out."""
     answers, failed = {}, defaultdict(list)
-    for node, task in [(node, start_on(ray, node.id, function, *arguments)) for node in nodes]:
+    tasks = {start_on(ray, node.id, function, *arguments): node for node in nodes}
+    for minutes in itertools.count(1):
+        if not (silent := ray.wait(list(tasks), num_returns=len(tasks), timeout=60)[1]):
+            break
+        names = some([tasks[task].name for task in silent], "; ")
+        message = (
+            f"Node {names}: no answer in {minutes} min. It may be installing packages, or have a mount that hangs."
+        )
+        if minutes >= MAX_SILENT_MINUTES:
+            raise InputError(message)
+        logging.getLogger("ablate").warning(message)
+    for task, node in tasks.items():
         try:
             answers[node] = ray.get(task)
         except ray.exceptions.RayError as error:

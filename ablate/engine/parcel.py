@@ -28,7 +28,7 @@ class Code:
         if differing := _differing(self):
             listed = some(differing, ", ")
             raise InputError(
-                f"its copy of {listed} is missing, or differs from the driver's. Install the same code on every node, "
+                f"this node's copy of {listed} is missing, or differs from the driver's. Install the same code on every node, "
                 "or use `ablate submit`, which ships it."
             )
 
@@ -52,10 +52,7 @@ class Parcel(Generic[T]):
         return cls(code, ray.put(cloudpickle.dumps(value)))
 
     def open(self) -> T:
-        try:
-            self.code.adopt()
-        except InputError as error:
-            raise InputError(f"The node at {ray.util.get_node_ip_address()} refuses to work: {error}") from None
+        self.code.adopt()
         return pickle.loads(ray.get(self.reference))
 
     def open_once(self) -> T:

@@ -53,7 +53,7 @@ def complete(
         try:
             folder.forget_failure()
             if folder.ending() is None:
-                folder.begin(training.manifest)
+                folder.begin(training.manifest | ({"start": training.start.key} if training.start else {}))
                 if training.parent:
                     complete(work, training.parent, [], device, ranks)
                 _train(work, training, device, ranks, on_step)

@@ -7,20 +7,20 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ray import cloudpickle, exceptions, tune
+from ray import cloudpickle, tune
 from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from ..privacy import describe
+from ..errors import InputError
+from ..privacy import without_credentials
 from ..store.trainings import Ending
 from .board import Board
 from .cluster import environment
-from .failures import failure_from
 from .feed import width
 from .parcel import Parcel
 from .placement import Placement
-from .worker import trainable
+from .worker import REFUSAL, trainable
 from .workspace import Workspace
 
 RETRIES = 2  # for a worker that dies; an error in the training itself is stored, and not retried
@@ -98,25 +98,29 @@ class _Stopper(FIFOScheduler):
 class _Watch(tune.Callback):
     def __init__(self, board: Board) -> None:
         self._board = board
-        self._ticked_at = 0.0
+        self._ticked_at, self._refusal = 0.0, ""
 
     def on_trial_start(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
         self._board.started(trial.trial_id)
+
+    def on_trial_result(
+        self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, result: dict[str, Any], **info: Any
+    ) -> None:
+        self._refusal = self._refusal or result.get(REFUSAL, "")
 
     def on_trial_recover(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
         self._board.interrupted(trial.trial_id)
 
     def on_trial_error(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
-        error = trial.get_error() or RuntimeError("no cause is known")
-        if isinstance(error, exceptions.RayTaskError):
-            death = failure_from(error.cause)
-        else:
-            death = Ending(
-                "failed", cause=f"The worker died, perhaps for lack of memory. {describe(error)}", lacking="host"
-            )
+        trace = without_credentials(Path(trial.error_file).read_text(errors="replace")) if trial.error_file else ""
+        last_words = trace.strip().rpartition("\n")[2][:300]
+        cause = f"The worker kept dying, perhaps for lack of memory. {last_words}"
+        death = Ending("failed", cause=cause, trace=trace, lacking="host")
         self._board.ended(trial.trial_id, death)
 
     def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
+        if self._refusal:
+            raise InputError(self._refusal)
         if time.monotonic() - self._ticked_at > TICK_SECONDS:
             self._board.tell()
             self._ticked_at = time.monotonic()

@@ -7,8 +7,11 @@ from typing import Any, TypeVar
 
 import ray
 
+from ..errors import InputError
+from ..outages import OutageError
+from ..privacy import without_credentials
 from ..protocol import Weights
-from .nodes import start_on
+from .nodes import start_on, this_node
 from .parcel import Parcel
 from .placement import Placement
 from .ranks import ranks_of, worker_device
@@ -17,15 +20,22 @@ from .workspace import Workspace
 
 T = TypeVar("T")
 
+REFUSAL = "ablate_refusal"
+
 
 def trainable(config: dict[str, Any], work: Parcel[Workspace], placement: Placement) -> None:
     from ray import tune  # seconds that the other workers can save
 
-    workspace = work.open_once()
-    training, trials = pickle.loads(config["task"])
-    ranks = partial(ranks_of, work, placement)
     on_step = tune.report if config["reports"] else lambda row: None
-    complete(workspace, training, trials, worker_device(placement.threads), ranks, on_step)
+    refusal = ""
+    try:
+        workspace = work.open_once()
+        training, trials = pickle.loads(config["task"])
+        ranks = partial(ranks_of, work, placement)
+        complete(workspace, training, trials, worker_device(placement.threads), ranks, on_step)
+    except (InputError, OutageError) as error:  # other code, or no store: it would fail every training after this
+        refusal = f"Node {this_node(ray)}: {without_credentials(str(error))}"
+    tune.report({REFUSAL: refusal})
 
 
 def call_with(

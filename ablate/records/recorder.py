@@ -67,7 +67,8 @@ class Recorder:
         while not self._attempt(lambda runs: self._close(runs, "RUNNING")):
             if self._ending.wait(RETRY_SECONDS):
                 return
-        while self._changed.wait() and not self._ending.is_set():
+        while not self._ending.is_set():
+            self._changed.wait()
             self._changed.clear()
             if not self._attempt(lambda runs: self._catch_up(runs, self._ending.is_set)):
                 self._ending.wait(RETRY_SECONDS)

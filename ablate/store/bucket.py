@@ -1,5 +1,6 @@
 """A store in S3."""
 
+import logging
 import threading
 import time
 import uuid
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import s3
+from ..errors import InputError
 from ..outages import patiently
 from .medium import BusyError, Listed
 
@@ -71,7 +73,7 @@ class Bucket:
         finally:
             released.set()
             renewing.join()
-            with suppress(OSError):  # left behind, it expires
+            with suppress(OSError, InputError):  # left behind, it expires
                 if self._lease(name)[0] == holder:
                     self.remove(name)
 
@@ -90,11 +92,15 @@ class Bucket:
                 time.sleep(POLL_SECONDS)
 
     def _renew(self, name: str, holder: str, released: threading.Event) -> None:
+        warned = False
         while not released.wait(RENEW_SECONDS):
-            with suppress(OSError):
+            with suppress(OSError, InputError):  # keys expire, and are renewed
                 owner, version = self._lease(name)
-                if owner == holder:
+                if owner in (holder, None):
                     self._claim(name, holder, version)
+                elif not warned:
+                    warned = True
+                    logging.getLogger("ablate").warning(f"{self.address}/{name}: another process took over this lock.")
 
     def _claim(self, name: str, holder: str, version: str | None) -> None:
         condition = {"IfMatch": version} if version else {"IfNoneMatch": "*"}

@@ -46,7 +46,7 @@ class Folder:
     def listing(self, folder: str) -> dict[str, Listed]:
         found = {}
         with self._reaching():
-            for parent, _, files in os.walk(self.root / folder):
+            for parent, _, files in os.walk(self.root / folder, onerror=_raise_unless_missing):
                 for path in (Path(parent, file) for file in files):
                     with suppress(FileNotFoundError):  # another process got there first
                         facts = path.stat()
@@ -100,3 +100,8 @@ class Folder:
         if self._seen and not present:
             raise OutageError(f"{self.root} is no longer there.")
         self._seen = present
+
+
+def _raise_unless_missing(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError):
+        raise error

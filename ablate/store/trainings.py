@@ -87,8 +87,13 @@ class TrainingFolder:
 
     def save_checkpoint(self, checkpoint: Checkpoint, progress: Progress) -> None:
         saved = {"step": checkpoint.step, "state": checkpoint.state, "progress": asdict(progress)}
-        self.store.put_tensors(f"{self.name}/{CHECKPOINT}{checkpoint.step}.safetensors", checkpoint.arrays, saved)
-        self.drop_checkpoints(keep=KEPT_CHECKPOINTS)
+        self.store.put_tensors(
+            new := f"{self.name}/{CHECKPOINT}{checkpoint.step}.safetensors", checkpoint.arrays, saved
+        )
+        names = self._checkpoints()
+        at = names.index(new)
+        for name in names[:at] + names[at + KEPT_CHECKPOINTS :]:  # those of later steps were damaged
+            self.store.remove(name)
 
     def drop_checkpoints(self, keep: int = 0) -> None:
         for name in self._checkpoints()[keep:]:

@@ -40,22 +40,30 @@ class Plan:
         """Of the study's summary, report and bundle."""
         return self.store.local_results / self.study.name
 
-    def record(self, precision: Precision | None = None, others: Iterable[Trial] = (), journal: str = "") -> None:
-        """For later plans: the splits, kept trainings, and what each training was made from. For `clean`: what this
-        study needs, which takes in `others` and the trainings in a search's `journal`."""
+    def record(
+        self, precision: Precision | None = None, others: Iterable[Trial] = (), journal: str = "", ended: bool = True
+    ) -> None:
+        """Keeps the splits, kept trainings and each training's origin for later plans, and the needs for `clean`.
+
+        The study also needs `others`, and the trainings in a search's `journal`. Until a run has `ended`, it keeps the
+        needs of earlier runs: it may have been started by mistake.
+        """
         self.splits.record(self.store)
         trainings = self.trainings
         for training in trainings:
             if training.key != training.own_key:
                 TrainingFolder(self.store, training.own_key).keep(training.key)
         keys = {training_label(trials): training.key for training, trials in trainings.items()}
-        used = [*self.trials, *others]
+        used, name = [*self.trials, *others], record_name(self.study.name)
+        earlier = {} if ended else self.store.get(name) or {}
         needs = {
-            "needed": sorted({each.key for trial in used for each in (trial.training, trial.training.start) if each}),
-            "files": sorted({name for trial in used for each in trial.stages.values() for name in vars(each).values()}),
-            "journal": journal,
+            "needed": {each.key for trial in used for each in (trial.training, trial.training.start) if each},
+            "files": {file for trial in used for each in trial.stages.values() for file in vars(each).values()},
+            "journals": {journal},
         }
-        self.store.put(record_name(self.study.name), {"trainings": keys, "precision": precision} | needs)
+        needs["needed"].update(earlier.get("trainings", {}).values())
+        merged = {kind: sorted({*own, *earlier.get(kind, ())} - {""}) for kind, own in needs.items()}
+        self.store.put(name, {"trainings": keys, "precision": precision} | merged)
 
     def reasons(self) -> dict[Training, str]:
         """Why each training that has to run must run."""

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
@@ -152,7 +152,8 @@ def validate(model: type[M], values: Any, place: Callable[[Location], str]) -> M
         owner, location = _follow(model, first["loc"])
         key = ".".join(part for part in location if isinstance(part, str))
         if first["type"] == "extra_forbidden":
-            cause = f'unknown key "{key}". {suggest(str(location[-1]), owner.model_fields)}'
+            known = [field.alias or name for name, field in owner.model_fields.items()]
+            cause = f'unknown key "{key}". {suggest(str(location[-1]), known)}'
         elif first["type"] == "missing" and isinstance(first["loc"][-1], str):
             cause = f'"{key}" is missing.'
         else:
@@ -169,15 +170,18 @@ def validate(model: type[M], values: Any, place: Callable[[Location], str]) -> M
 def _follow(model: type[BaseModel], path: Location) -> tuple[type[BaseModel], Location]:
     """The model that owns the field at `path`, and the path without pydantic's tags for union members."""
     location: list[str | int] = []
-    owner = model
+    owner, is_key = model, False
     inner: type[BaseModel] | None = model
     for part in path:
-        if inner is None:
+        if inner is None and not is_key:
             break
         location.append(part)
-        if isinstance(part, str):
+        if is_key:  # of a mapping, whose values `inner` describes
+            is_key = False
+        elif inner and isinstance(part, str):
             owner = inner
-            inner = section_in(owner.model_fields[part].annotation) if part in owner.model_fields else None
+            annotation = owner.model_fields[part].annotation if part in owner.model_fields else None
+            inner, is_key = section_in(annotation), get_origin(annotation) is dict
     return owner, tuple(location)
 
 

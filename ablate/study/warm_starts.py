@@ -34,7 +34,11 @@ def stored_settings(store: Store, start: Setting, data: Dataset) -> dict[str, An
 
 def inherited(settings: Settings, parent: dict[str, Any], place: str) -> Settings:
     """The weights fit only the parent's network and anchors, so its `model` settings replace the study's."""
-    own = {key: setting for key, setting in settings.items() if not key.startswith("model.")}
-    model = {key: Setting(value, place) for key, value in parent.items() if key.startswith("model.")}
+    own = {key: setting for key, setting in settings.items() if not _binds_weights(key)}
+    model = {key: Setting(value, place) for key, value in parent.items() if _binds_weights(key)}
     size = {"input.size": Setting(parent["input.size"], place)} if "input.size" in parent else {}
     return size | own | model
+
+
+def _binds_weights(key: str) -> bool:
+    return key.startswith("model.") and key != "model.proposals"  # a limit, which must suit the new data

@@ -58,13 +58,30 @@ def test_a_node_without_access_or_a_library_is_named(stack, tmp_path):
             assert f"Node {name} (" in message and words in message
 
 
-def test_a_node_with_other_code_is_named(stack, tmp_path):
+def with_other_code(tmp_path):
     shutil.copytree(Path(ablate.__file__).parent, tmp_path / "old/ablate")
     with (tmp_path / "old/ablate/boxes/resize.py").open("a") as file:
         file.write("OLD = True\n")
-    with extra_node(stack, {"PYTHONPATH": str(tmp_path / "old")}) as name:
+    return {"PYTHONPATH": str(tmp_path / "old")}
+
+
+def test_a_node_with_other_code_is_named(stack, tmp_path):
+    with extra_node(stack, with_other_code(tmp_path)) as name:
         message = refusal(stack, Disturbed(tmp_path, "other_code"), tmp_path / "results")
-    assert f"Node {name} (" in message and "its copy of ablate.boxes.resize" in message
+    assert f"Node {name} (" in message and "copy of ablate.boxes.resize" in message
+
+
+def test_a_node_that_joins_later_with_other_code_ends_the_run(stack, tmp_path):
+    study = Disturbed(tmp_path, "late", epochs=9999, seeds=2)
+    with study.running(stack.ray, tmp_path / "results", environment=stack.variables) as process:
+        study.wait_for_epochs(process)
+        stack.ray.nodes[0].kill()
+        try:
+            with extra_node(stack, with_other_code(tmp_path)) as name:
+                err = process.communicate(timeout=300)[1]
+        finally:
+            stack.ray.nodes[0].start()
+    assert process.returncode == 2 and f"Node {name} (" in err and "copy of ablate.boxes.resize" in err, err
 
 
 def test_nodes_that_the_autoscaler_can_add_count(stack):

@@ -109,3 +109,8 @@ def test_a_repeat_does_nothing_and_a_new_level_trains_only_itself(history):
     assert extended["trainings"] == {"run": 2, "reused": 4}
     assert {line.split()[0] for line in epochs_run(folder)[epochs:]} == {"0.003"}
     assert len(mlflow_runs(folder / "results")) == 36 + 1
+
+    with start("run", "study.yaml", "--set", "train.epochs=9", cwd=folder) as process:
+        reason = next(line for line in process.stderr if line.startswith(("Why:", "Recording")))
+        process.kill()
+    assert reason == f"Why: train.epochs: {EPOCHS} -> 9\n"

@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -56,6 +57,12 @@ def test_clean_keeps_the_training_that_another_started_from(run, tmp_path):
     run("b", [0.02, 0.03], base={"train.start_from": parent.key})
     assert ablate.clean(results=tmp_path / "results", forget=["a"])["trainings_removed"] == 1
     assert parent.folder.weights()
+
+
+def test_a_run_that_was_started_by_mistake_frees_nothing(run, tmp_path):
+    plan = run("a", [0.1, 0.01])
+    replace(plan, trials=[]).record(ended=False)
+    assert ablate.clean(results=tmp_path / "results")["freed_bytes"] == 0
 
 
 def test_clean_refuses_a_folder_without_results(tmp_path):
