@@ -13,7 +13,7 @@ NO_TELEMETRY = {
     "ORT_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
-_SECRET_VARIABLE = re.compile(r"(?i)(TOKEN|PASSWORD|SECRET|_KEY|ACCESS_KEY_ID)$")
+SECRET_VARIABLE = re.compile(r"(?i)(TOKEN|PASSWORD|SECRET|_KEY|ACCESS_KEY_ID)$")
 MIN_SECRET = 8  # characters; anything shorter would also match ordinary words
 
 
@@ -25,7 +25,7 @@ def silence_telemetry() -> None:
 def without_credentials(text: str) -> str:
     """Drops the user and password from addresses, and hides the values of this process's secret variables."""
     text = re.sub(r"(?i)(?<=://)(?:[^/\s:@]*:(?!\d+/)[^@\s]*@)?(?:[^/\s]*@)?|(?<=[?&]password=)[^&\s]*", "", text)
-    for name in filter(_SECRET_VARIABLE.search, os.environ):
+    for name in filter(SECRET_VARIABLE.search, os.environ):
         if len(secret := os.environ[name]) >= MIN_SECRET:
             text = text.replace(secret, f"<{name}>")
     return text

@@ -15,7 +15,7 @@ from typing import Any
 
 from ..engine.jobs import JobServer
 from ..errors import InputError
-from ..privacy import _SECRET_VARIABLE, NO_TELEMETRY, without_credentials
+from ..privacy import NO_TELEMETRY, SECRET_VARIABLE, without_credentials
 from ..s3 import is_s3
 from ..study import origin
 from ..study.document import MAX_BYTES, parse_document
@@ -149,7 +149,7 @@ def _read_runtime_env(path: str | Path | None) -> dict[str, Any]:
 
 def _refuse_credentials(command: str, environment: dict[str, Any]) -> None:
     sent = re.sub(r"(?<=ssh://)[\w.-]+@", "", f"{command} {json.dumps(environment)}")  # git@ is no secret
-    named = ", ".join(filter(_SECRET_VARIABLE.search, environment["env_vars"]))
+    named = ", ".join(filter(SECRET_VARIABLE.search, environment["env_vars"]))
     if named or without_credentials(sent) != sent:
         raise InputError(
             f"{named or 'An option, or the runtime environment,'} holds a password or key, and Ray would log it. "

@@ -71,9 +71,7 @@ def answers_of(ray: ModuleType, nodes: list[Node], function: Callable[..., T], *
         if not (silent := ray.wait(list(tasks), num_returns=len(tasks), timeout=60)[1]):
             break
         names = some([tasks[task].name for task in silent], "; ")
-        message = (
-            f"Node {names}: no answer in {minutes} min. It may be installing packages, or have a mount that hangs."
-        )
+        message = f"Node {names}: no answer in {minutes} min. Is it installing packages, or does a mount hang?"
         if minutes >= MAX_SILENT_MINUTES:
             raise InputError(message)
         logging.getLogger("ablate").warning(message)

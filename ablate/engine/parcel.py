@@ -28,8 +28,8 @@ class Code:
         if differing := _differing(self):
             listed = some(differing, ", ")
             raise InputError(
-                f"this node's copy of {listed} is missing, or differs from the driver's. Install the same code on every node, "
-                "or use `ablate submit`, which ships it."
+                f"this node's copy of {listed} is missing, or differs from the driver's. Install the same code on "
+                "every node, or use `ablate submit`, which ships it."
             )
 
 

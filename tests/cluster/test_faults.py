@@ -8,6 +8,7 @@ import time
 import pytest
 from command_line import ablate
 from faults import Disturbed, assert_one_finished_run_per_trial, kill_and_truncate, summary_of
+from simulated import write_data, write_study
 
 pytestmark = pytest.mark.cluster
 
@@ -142,3 +143,38 @@ def test_studies_at_once_share_their_trainings(stack, tmp_path, medium):
     for summary in summaries:
         assert [trial["metrics"] for trial in summary["trials"]] == [t["metrics"] for t in summaries[0]["trials"]]
         assert_one_finished_run_per_trial(stack.mlflow.url, summary)
+
+
+DYING = """
+import os
+from pathlib import Path
+from ablate_trainers.dense.trainer import DenseTrainer
+
+class Dying(DenseTrainer):
+    def train(self, job, handle):
+        def progress(fraction):
+            if job.rank.index == 1 and fraction > 0.6 and Path(FUSE).exists():
+                Path(FUSE).unlink()
+                os._exit(1)
+            Path(FUSE).with_suffix(".steps").open("a").write("." * job.rank.index)
+        handle.progress = progress
+        return super().train(job, handle)
+"""
+
+
+def test_a_real_network_on_two_nodes_ends_with_the_same_weights_after_its_second_rank_dies(stack, tmp_path):
+    (tmp_path / "dying.py").write_text(f"FUSE = {str(tmp_path / 'fuse')!r}{DYING}")
+    model = {"backbone": "tiny", "norm": "sync", "channels": 16}
+    base = {"model": model, "input.size": [96, 64], "train": {"epochs": 8, "batch": 8, "workers": 2}}
+    data = write_data(tmp_path / "data", train=16, val=8, test=0)
+    write_study(tmp_path, data, name="dying", trainer="dying:Dying", base=base, seeds=1, ensemble=False)
+    (tmp_path / "fuse").touch()
+    weights, steps = [], []
+    for results in ("disturbed", "calm"):
+        options = ["--address", stack.ray.address, "--results", results]
+        ablate("run", "study.yaml", *options, cwd=tmp_path, environment=stack.variables)
+        (file,) = (tmp_path / results).glob("store/trainings/*/*/weights.safetensors")
+        weights.append(file.read_bytes())
+        steps.append((tmp_path / "fuse.steps").stat().st_size - sum(steps))
+    assert not (tmp_path / "fuse").exists() and weights[0] == weights[1]
+    assert 0 <= steps[0] - steps[1] <= steps[1] / 8
