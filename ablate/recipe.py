@@ -5,11 +5,23 @@ Sections are divided by the stage that reads them: `input`, `model`, `loss` and 
 and "irrelevant here" afterwards.
 """
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
 
 from .plugins import PLUGIN_PATTERN
+
+_UNITS = {"": 1, "s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
+
+
+def _as_seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    parts = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(|s|sec|second|min|minute|h|hour)s?\s*", value)
+    if not parts:
+        raise ValueError("write seconds, or a time such as `30 s` or `2.5 min`")
+    return float(parts[1]) * _UNITS[parts[2]]
 
 
 def _both_sides(value: Any) -> Any:
@@ -22,7 +34,8 @@ Count = Annotated[int, Field(ge=1)]
 Plugin = Annotated[str, StringConstraints(pattern=PLUGIN_PATTERN)]
 _Side = Annotated[int, Field(ge=32, le=8192)]
 _Cuts = Annotated[int, Field(ge=1, le=16)]
-_Seconds = Annotated[float, Field(ge=0, le=10)]
+Seconds = Annotated[float, Field(ge=0, le=1e7), BeforeValidator(_as_seconds)]
+_Moments = Annotated[float, Field(ge=0, le=10), BeforeValidator(_as_seconds)]
 Size = Annotated[tuple[_Side, _Side], BeforeValidator(_both_sides)]  # width, height; one number is a square
 Grid = Annotated[tuple[_Cuts, _Cuts], BeforeValidator(_both_sides)]  # columns, rows
 Overlap = Annotated[float, Field(ge=0, le=0.5)]  # the strip that neighbouring tiles share, as a share of the frame
@@ -116,11 +129,11 @@ class Track(Section):
     """The least score of those weaker boxes."""
     iou: Annotated[float, Field(gt=0, le=1)] | None = None
     """The least overlap of a box with a track's predicted place."""
-    max_gap: _Seconds | None = None
+    max_gap: _Moments | None = None
     """How long a track outlives its last detection. It always outlives one frame."""
     min_hits: Annotated[int, Field(ge=0, le=100)] | None = None
     """The detections after its first that confirm a track."""
-    min_length: _Seconds | None = None
+    min_length: _Moments | None = None
     """Shorter tracks are dropped."""
     bridge: bool | None = None
     """A confirmed track stays so, is reported from its first box, and has its gaps interpolated."""

@@ -25,13 +25,15 @@ def read_cameras(path: Path) -> Cameras:
         raise InputError(f"{path}: a cameras file holds keys and values, starting with `cameras:`.")
 
     def located(name: str | None) -> str | None:
-        if not name or is_address(name):
+        if not name or is_address(name := name.strip()):
             return name
         return str(folder / Path(name.replace("\\", "/")).expanduser())
 
     for owner in [top, *(top["cameras"].values() if isinstance(top.get("cameras"), dict) else ())]:
         if isinstance(owner, dict) and isinstance(named := owner.get("track"), str):
             owner["track"] = track_settings(located(scrubbed(named)) or folder).model_dump(exclude_none=True)
+        elif isinstance(owner, dict) and isinstance(named, dict):
+            owner["track"] = {key.removeprefix("track."): value for key, value in named.items()}
     validate(CamerasFile, scrubbed(top), lambda at: document.place(*at))  # a complaint quotes the value
     file, cameras = validate(CamerasFile, top, lambda at: document.place(*at)), {}
     for name, own in file.cameras.items():

@@ -90,7 +90,7 @@ def queue(
         "interrupted": interrupted,
         "files": {name: str(path) for name, path in (log.files | {"chart": chart}).items()},
     }
-    write_json(folder / "summary.json", summary)
+    write_json(folder / "queues.json", summary)
     return summary
 
 

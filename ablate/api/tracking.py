@@ -129,6 +129,8 @@ def pipeline_of(
     if isinstance(detector, Path):
         recorded = Recorded(detector, source)
         labels = _labels(classes, recorded.file.classes, one_class)
+        if classes and not recorded.file.classes:
+            recorded.notes.append(f"{detector} names no classes, so all its boxes are tracked.")
         return Pipeline(source, recorded, core.Tracker(settings), labels)
     bundle = detector.bundle
     resolved = resolve_track(laid_over(bundle.track, settings))

@@ -248,7 +248,7 @@ class TrialMaker:
 
     def _training(self, variant: Variant, seed: int) -> Training:
         if variant.detector and (variant.training, seed) not in self._trainings:
-            code = self._digests("ablate.engine.detectors")
+            code = self._digests("ablate.deploy.model", "ablate.data.detections_file")
             key, manifest = f"{variant.data}/{digest(code)}", {"settings": {}, "code": code}
             self._trainings[variant.training, seed] = Training(GivenFolder(self.store, key), variant, 0, manifest, key)
         if (variant.training, seed) not in self._trainings:

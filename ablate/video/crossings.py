@@ -31,9 +31,12 @@ class Visit:
 class _Stay:
     inside: bool = False  # as settled
     start: float = 0.0
-    began: Limit = "seen"
+    walked_in: bool = True  # otherwise they were inside when first seen
     turned: float | None = None  # since when they have been on the other side
     clear: bool = False  # whether they got past the margin in that time
+
+    def visit(self, person: Person, end: float, ended: Limit) -> Visit:
+        return Visit(person.id, self.start, end, "seen" if self.walked_in else _limit(person.came), ended)
 
 
 class ZoneWatch:
@@ -45,26 +48,29 @@ class ZoneWatch:
         """How many are inside, and the visits that have now ended. Their times are those of the first step across."""
         count, ended = 0, []
         for person in present:
-            depth = cv2.pointPolygonTest(self._polygon, (person.x, person.y), True)
+            depth = cv2.pointPolygonTest(self._polygon, person.place[:2], True)
+            clear = depth < -MARGIN * person.place.height
             inside = depth >= 0
             count += inside
             if (stay := self._stays.get(person)) is None:
-                stay = self._stays[person] = _Stay(began=_limit(person.came) if inside else "seen")
+                stay = self._stays[person] = _Stay(walked_in=not inside)
             if inside == stay.inside:
                 stay.turned, stay.clear = None, False
-                if not inside and depth < -MARGIN * person.height:
-                    stay.began = "seen"
+                stay.walked_in |= clear
                 continue
             stay.turned = now if stay.turned is None else stay.turned
-            stay.clear |= inside or depth < -MARGIN * person.height
+            stay.clear |= inside or clear
             if stay.clear and now - stay.turned >= self._settle:
                 if inside:
                     stay.start = stay.turned
                 else:
-                    ended.append(Visit(person.id, stay.start, stay.turned, stay.began, "seen"))
-                    stay.began = "seen"
+                    ended.append(stay.visit(person, stay.turned, "seen"))
+                    stay.walked_in = True
                 stay.inside, stay.turned, stay.clear = inside, None, False
         return count, ended
+
+    def longest_stay(self) -> float:
+        return max((person.seen - stay.start for person, stay in self._stays.items() if stay.inside), default=0.0)
 
     def release(self, gone: Gone) -> Iterator[Visit]:
         """Someone who was last seen outside has left, settled or not; and so has one who was about to."""
@@ -72,11 +78,11 @@ class ZoneWatch:
             if (stay := self._stays.pop(person, None)) is None or person.same_as:
                 continue
             if stay.inside and stay.turned is not None and (stay.clear or passage != "cut"):
-                yield Visit(person.id, stay.start, stay.turned, stay.began, "seen")
+                yield stay.visit(person, stay.turned, "seen")
             elif stay.inside:
                 depth = cv2.pointPolygonTest(self._polygon, person.ahead(LAST_STEPS), True)
-                leaving = passage == "hidden" and depth < -MARGIN * person.height
-                yield Visit(person.id, stay.start, person.seen, stay.began, "seen" if leaving else _limit(passage))
+                leaving = passage == "hidden" and depth < -MARGIN * person.place.height
+                yield stay.visit(person, person.seen, "seen" if leaving else _limit(passage))
 
 
 def _limit(passage: Passage) -> Limit:
@@ -111,18 +117,18 @@ class LineWatch:
 
     def update(self, present: list[Person], now: float) -> Iterator[Crossing]:
         for person in present:
-            x, y = person.x - self._x, person.y - self._y
+            x, y = person.place.x - self._x, person.place.y - self._y
             offset, along = (
                 (self._dx * y - self._dy * x) / self._length,
                 (self._dx * x + self._dy * y) / self._length**2,
             )
             if (side := self._sides.get(person)) is None:
-                side = self._sides[person] = _Side(offset, along)
+                side = self._sides[person] = _Side(offset, along, (1 if offset > 0 else -1) * (person.came == "edge"))
             if (offset > 0) != (side.offset > 0):
                 where = side.along + (along - side.along) * side.offset / (side.offset - offset)
                 side.crossed = now if 0 <= where <= 1 else None
             side.offset, side.along = offset, along
-            sign = (offset > MARGIN * person.height) - (offset < -MARGIN * person.height)
+            sign = (offset > MARGIN * person.place.height) - (offset < -MARGIN * person.place.height)
             side.settled = side.settled or sign
             if sign in (0, side.settled):
                 side.clear_since = None
@@ -132,13 +138,16 @@ class LineWatch:
                 yield from _turn(person, side)
 
     def release(self, gone: Gone) -> Iterator[Crossing]:
-        """Someone who was last seen clear of the line has crossed it, settled or not."""
-        for person, _ in gone:
+        """Someone who was last seen clear of the line has crossed it, settled or not.
+
+        So has someone who left the frame on its other side, as a line near the edge leaves no room to get clear.
+        """
+        for person, passage in gone:
             if (side := self._sides.pop(person, None)) is None:
                 continue
             if person.same_as:
                 self._sides |= {person.same_as: side} if side.has_crossed else {}  # or it would count again
-            elif side.clear_since is not None:
+            elif side.clear_since is not None or (passage == "edge" and side.settled * side.offset < 0):
                 yield from _turn(person, side)
 
 

@@ -1,6 +1,5 @@
 """The keys of a cameras file. docs/queues.md describes them."""
 
-import re
 from typing import Annotated, Any, Literal, Self
 
 import cv2
@@ -9,21 +8,11 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_v
 
 from ..boxes.detections import Array
 from ..data.limits import MAX_COORDINATE
-from ..recipe import Count, Section, Track
+from ..recipe import Count, Seconds, Section, Track
 
 MAX_CAMERAS = 64
 MAX_SHAPES = 100  # zones, lines or rules of one camera
 MAX_CORNERS = 200
-_UNITS = {"": 1, "s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
-
-
-def _as_seconds(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    parts = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(|s|sec|second|min|minute|h|hour)s?\s*", value)
-    if not parts:
-        raise ValueError("write seconds, or a time such as `30 s` or `2.5 min`")
-    return float(parts[1]) * _UNITS[parts[2]]
 
 
 def _one_unit(points: tuple[tuple[float, float], ...]) -> tuple[tuple[float, float], ...]:
@@ -46,7 +35,6 @@ def _crosses_itself(corners: Array) -> bool:
     return bool((straddles & straddles.T).any())
 
 
-Seconds = Annotated[float, BeforeValidator(_as_seconds), Field(ge=0, le=1e7)]
 _Coordinate = Annotated[float, Field(gt=-MAX_COORDINATE, lt=MAX_COORDINATE)]
 _Points = tuple[tuple[_Coordinate, _Coordinate], ...]
 Polygon = Annotated[_Points, Field(min_length=3, max_length=MAX_CORNERS), AfterValidator(_one_unit)]

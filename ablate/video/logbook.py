@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..data.readers.table import defused
+from ..errors import InputError
 
 COLUMNS = {
     "people": ("camera", "zone", "seconds", "time", "people", "wait_now"),
@@ -36,6 +37,7 @@ class Logbook:
         self._lock, self._stack = threading.Lock(), ExitStack()
 
     def __enter__(self) -> Self:
+        self._refuse_loss()
         self._streams, self._writers = {}, {}
         for name, path in self.files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -49,6 +51,23 @@ class Logbook:
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+
+    def _refuse_loss(self) -> None:
+        for name, path in self.files.items():
+            if not path.exists():
+                continue
+            with path.open(encoding="utf-8", errors="replace") as stream:
+                first = stream.readline()
+                if first and not first.startswith(",".join(COLUMNS[name]) if name in COLUMNS else '{"camera"'):
+                    raise InputError(
+                        f"{path}: this file is something else, and would be replaced. Give -o a new folder."
+                    )
+                if (
+                    name in COLUMNS
+                    and not self._append
+                    and any(row["time"] for row in csv.DictReader(stream, COLUMNS[name]))
+                ):
+                    raise InputError(f"{path}: it logs a stream, and would be replaced. Give -o a new folder.")
 
     def write(self, camera: str, table: str, values: dict[str, Any]) -> None:
         row = {"camera": camera} | {key: round(v, 3) if isinstance(v, float) else v for key, v in values.items()}

@@ -44,10 +44,10 @@ class Alarm:
         self.rule, self.raised = rule, False
         self.since: float | None = None  # when things began to call for the other state
 
-    def changes(self, value: float | None, now: float) -> bool:
+    def changes(self, value: float, now: float) -> bool:
         rule = self.rule
         limit = rule.clear_at if self.raised and rule.clear_at is not None else rule.limit
-        if (value is not None and rule.sign * (value - limit) > 0) == self.raised:
+        if (rule.sign * (value - limit) > 0) == self.raised:
             self.since = None
             return False
         self.since = now if self.since is None else self.since
@@ -67,7 +67,7 @@ class ZoneCount:
         self._segment = self._people = self._most = self._alerts = 0
         self._seconds = self._person_seconds = 0.0
 
-    def count(self, people: int, now: float) -> None:
+    def count(self, people: int, now: float, longest_stay: Callable[[], float]) -> None:
         if self._row and self._slot(now) != self._slot(self._row[0][0]):
             self._write_row()
         elapsed = now - self._recent[-1][0] if self._recent else 0.0
@@ -80,7 +80,9 @@ class ZoneCount:
         self._people = statistics.median_low([count for _, count in self._recent])
         for alarm in self._alarms:
             wait, rule = self._wait_now(), alarm.rule
-            if alarm.changes(self._people if rule.wait_over is None else wait, now):
+            # Until someone has left there is no estimate, and a till that nobody staffs must still raise the alarm.
+            value = self._people if rule.wait_over is None else longest_stay() if wait is None else wait
+            if alarm.changes(value, now):
                 self._alerts += alarm.raised
                 kind, name = "alert" if alarm.raised else "cleared", rule.name or rule.wording
                 event = {"event": kind, "seconds": now, "zone": self.name, "rule": name, "people": self._people}
@@ -155,7 +157,7 @@ class CameraCount:
                 for count, zone in zones.items():
                     inside, visits = zone.update(present, frame.seconds)
                     count.record(visits)
-                    count.count(inside, frame.seconds)
+                    count.count(inside, frame.seconds, zone.longest_stay)
                 for name, line in lines.items():
                     self._record(name, line.update(present, frame.seconds))
         finally:

@@ -171,11 +171,11 @@ class Stream(Video):
 
 def open_source(address: str, reading: Reading) -> Source:
     """A MOTChallenge sequence counts as its frames or its video. A stream is not touched until it is read."""
-    if is_address(address):
-        return Stream(address, shown(address), reading)
-    path, name, length = Path(address).expanduser(), shown(address), 0
+    if is_address(address.strip()):
+        return Stream(address.strip(), shown(address), reading)
+    path, name, length = Path(address).expanduser(), address, 0
     if not path.exists():
-        raise InputError(f"{name}: no such file or folder. A stream's address starts like rtsp://.")
+        raise InputError(f"{shown(address)}: no such file or folder. A stream's address starts like rtsp://.")
     if path.is_dir():
         info = sequence_info(path.resolve().parent if path.resolve().name == "img1" else path)
         reading, length = replace(reading, fps=reading.fps or info.fps or None), info.length
@@ -185,7 +185,8 @@ def open_source(address: str, reading: Reading) -> Source:
         )
         if inner:
             return Folder(name, reading, frame_paths(path, info.frame_folder, length or len(inner)))
-        if video := video_and_frame(frame_paths(path, info.frame_folder, 1)[0]):
+        is_sequence = (path / "seqinfo.ini").exists() or (path / "gt").exists()
+        if (is_sequence or not loose) and (video := video_and_frame(frame_paths(path, info.frame_folder, 1)[0])):
             path = video[0]
         elif loose:
             return Folder(name, reading, [str(path / file) for file in loose])

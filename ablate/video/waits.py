@@ -56,15 +56,17 @@ class Waits:
         ended, dropped = (np.bincount(place, counts * entered * kept) for kept in (left, 1))
         waiting = np.cumprod(1 - ended / np.maximum(np.cumsum(dropped[::-1])[::-1], 1))
         mean, method = None, None
-        if len(times) and waiting[-1] <= UNSEEN_TAIL:
-            watched = times <= times[dropped > 0][-1]
+        watched = times <= times[dropped > 0].max(initial=0)
+        # Visits with no known start stay out of the curve, but overrule it if many of them outlast all of it.
+        covers = len(times) > 0 and counts @ ~watched[place] <= UNSEEN_TAIL * counts.sum()
+        if covers and waiting[-1] <= UNSEEN_TAIL:
             mean, method = float(np.diff(times[watched], prepend=0) @ np.r_[1, waiting[watched][:-1]]), "kaplan_meier"
         elif counts @ left:  # Little's law needs no whole visit
             mean, method = float(counts @ lengths / (counts @ left)), "little"
 
         def quantile(share: float) -> float | None:
             reached = np.flatnonzero(waiting <= 1 - share + 1e-9)
-            return float(times[reached[0]]) if len(reached) else None
+            return float(times[reached[0]]) if covers and len(reached) else None
 
         visits, whole = int(counts.sum()), int(counts @ (entered * left))
         return {

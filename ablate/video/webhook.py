@@ -13,7 +13,8 @@ from urllib.parse import unquote, urlsplit
 from ..errors import InputError
 from .addresses import shown
 
-TIMEOUT = 3.0  # seconds, for a request and for the last events at the end
+TIMEOUT = 5.0  # seconds, for a request
+LAST_WAIT = 3.0  # and for the events that are left at the end
 PAUSES = (0, 1, 4)  # seconds before each try
 BACKLOG = 1000
 
@@ -56,7 +57,7 @@ class Webhook:
     def close(self) -> dict[str, Any]:
         if self._thread:
             self._events.put(None)
-            self._thread.join(TIMEOUT)
+            self._thread.join(LAST_WAIT)
         self._closed.set()
         return {"address": self.name, "delivered": self._delivered, "failed": self._given - self._delivered}
 
