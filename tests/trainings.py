@@ -13,6 +13,7 @@ from ablate.data.dataset import Category, Dataset, Image
 from ablate.protocol import Handle
 
 SMALL = {"model.backbone": "tiny", "input.size": [96, 64], "train.epochs": 2, "train.precision": "fp32"}
+SLIM = SMALL | {"model.proposals": 64, "model.roi_size": 3, "loss.proposals": 64, "loss.roi_samples": 32}  # two_stage
 
 
 def nested(settings):
