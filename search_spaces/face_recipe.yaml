@@ -22,7 +22,7 @@ factors:
     filtered: {input.max_difficulty: 2}
   model.concatenate: [false, true]
   train.hard_negatives: [false, true]
-  scales: # short sides of 480, 600 and 750, and a long side of 1200 at most
+  scales: # heights of 480, 600 and 750, and a width of 1200 at most
     one: {}
     three: {input.scales: [0.8, 1, 1.25]}
   suppress.ellipse: [false, true] # only FDDB's metrics read ellipses
