@@ -3,7 +3,7 @@
     python benchmarks/bench_selection.py
 
 The candidates are 50 trainings of the same quality, which is the slowest case: every fold chooses other members. Each
-gives 738 boxes before suppression on an image of 147 objects, as many as SKU-110K has. Making and scoring them
+keeps about 600 boxes on an image of 147 objects, as many as SKU-110K has. Making and scoring them
 is a study's earlier work, and is not timed.
 """
 
@@ -31,7 +31,7 @@ CANDIDATES = 50
 IMAGES = 500
 COLUMNS, ROWS = 21, 7
 BOXES_PER_OBJECT = 4
-FALSE_BOXES = 150  # per image; they survive suppression
+FALSE_BOXES = 450  # per image; most are weak, and survive suppression
 SIDES = np.array([40, 90])
 
 
@@ -54,7 +54,7 @@ def detect(truth: DetectionSet, shared: np.ndarray, random: np.random.Generator)
     corners = random.random((IMAGES, FALSE_BOXES, 2)) * SIDES * (COLUMNS, ROWS)
     false = np.concatenate([corners, corners + SIDES * random.uniform(0.3, 0.8, corners.shape)], axis=2)
     boxes = np.concatenate([boxes.reshape(IMAGES, -1, 4), false], axis=1)
-    scores = np.hstack([scores.reshape(IMAGES, -1), random.uniform(0.03, 0.5, (IMAGES, FALSE_BOXES))])
+    scores = np.hstack([scores.reshape(IMAGES, -1), 0.02 + 0.5 * random.random((IMAGES, FALSE_BOXES)) ** 8])
     return DetectionSet.from_counts(Detections(boxes.reshape(-1, 4), scores.ravel()), [scores.shape[1]] * IMAGES)
 
 

@@ -3,25 +3,27 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cache
-from itertools import product
 
 import numpy as np
 
 from ..boxes.detections import Array, DetectionSet
 from ..data.dataset import Dataset
+from ..metrics.catalog import METRICS
 from ..metrics.matches import Matches, match
 from ..study.shipping_settings import Ensemble
 from .held_out import HeldOut
-from .trying import Bench, Blend, Candidate, boxes_of, fused
+from .overhead import Overhead
+from .trying import Bench, Blend, Candidate, QuickBench, fused, in_threads
 
 FOLDS = 5
 POOL_SIZE = 8  # the best trials' networks, among which members are sought, with their augmentations
 SHORTLIST = 3  # of the newcomers, those that did best in one round are tried in the next
 MEMBER_COST = 0.002  # the share of the metric that a member must add, as it costs time on every image
 PATIENCE = 2  # rounds with no gain that end the growth
-SAMPLED_OBJECTS = 25_000  # members are sought on this many, which bounds the time; what ships is judged on all
-FUSION_IOUS = (0.6, 0.5, 0.7)  # members are chosen at the first
+FUSION_IOUS = (0.7, 0.5, 0.6, 0.8)  # members are chosen at the first
+_THRESHOLDED = [name for name, metric in METRICS.items() if metric.has_threshold]
 
 
 class Selector:
@@ -42,11 +44,12 @@ class Selector:
         folds = fold_of_image.max() + 1
         self.views = (fold_of_image != np.arange(-1, folds if folds > 1 else 0)[:, None]).astype(np.int32)
         self.whole = Bench(candidates, val, metric, self.views)
-        sample = _sample(val)
-        self.sampled = self.whole if sample is None else Bench(candidates, val, metric, self.views, sample)
+        self.quick = QuickBench(self.whole)
+        self._overhead = Overhead(candidates, len(val))
         self._of_network: dict[str, list[int]] = defaultdict(list)
         for index, candidate in enumerate(candidates):
             self._of_network[candidate.network].append(index)
+        self._ious = FUSION_IOUS if self.settings.iou is None else (self.settings.iou,)
         self._trials = cache(self._rank_trials)
 
     def best_trial(self, view: int) -> Blend:
@@ -58,58 +61,54 @@ class Selector:
         return self.whole.best([self.best_trial(view), *_singles(tuned)], view)
 
     def best_blend(self, view: int) -> Blend:
-        """Never worse than the best single model, on the images that it was chosen on."""
+        """On val, never worse than the best single model."""
         # Under a latency limit, the best model may leave no room for a second, where two lesser ones would fit.
         pools = dict.fromkeys(self._pool(view, each, for_fusion=True) for each in (self.limit, self.limit / 2))
         grown = [blend for pool in pools if (blend := self._grow(pool, view))]
         fusions = [self.best_fusion(blend.members, blend.weights, view) for blend in grown]
-        return self.whole.best([self.best_single(view), *fusions], view)
+        # Of a fold's choice no figure on val is quoted, so the quick bench will do.
+        return (self.quick if view else self.whole).best([self.best_single(view), *fusions], view)
 
     def best_fusion(self, members: tuple[int, ...], weights: tuple[float, ...], view: int) -> Blend:
         """These members at their best IoU, and calibrated if that helps."""
-        ious = FUSION_IOUS if self.settings.iou is None else (self.settings.iou,)
-        ways = [True] if self.whole.needs_calibration(members) else [False, True][: 1 + self.settings.calibrate]
-        return self.sampled.best((Blend(members, weights, iou, way) for way, iou in product(ways, ious)), view)
+        needed = self.whole.needs_calibration(members)
+        blend = self.quick.best(
+            (Blend(members, weights, iou, needed or self.settings.calibrate) for iou in self._ious), view
+        )
+        return blend if needed else self.quick.best([replace(blend, calibrated=False), blend], view)
 
-    def latency_ms(self, members: Iterable[int]) -> float | None:
+    def latency_ms(self, members: Sequence[int]) -> float | None:
         latencies = [self.candidates[member].latency_ms for member in members]
-        return None if None in latencies else sum(filter(None, latencies))
+        return None if None in latencies else sum(filter(None, latencies)) + self._overhead.ms(frozenset(members))
 
-    def fits(self, members: Iterable[int], limit: float) -> bool:
-        return (self.latency_ms(members) or math.inf) <= limit
-
-    def detections(self, blend: Blend, split: str, view: int = 0) -> DetectionSet:
-        """Calibration is fitted on the view's own images."""
-        if split == "val":
-            members = [self.whole.member(member) for member in blend.members]
-        else:
-            members = [boxes_of(each, each.boxes(split)) for each in map(self.candidates.__getitem__, blend.members)]
-        return fused(members, blend.weights, blend.iou, self.whole.curves(blend, view))
+    def fits(self, members: Sequence[int], limit: float) -> bool:
+        return limit == math.inf or (self.latency_ms(members) or math.inf) <= limit
 
     def matches(self, blend: Blend) -> Matches:
         """On val."""
-        return self._matches(blend, lambda: self.detections(blend, "val"))
+        stored = self.candidates[blend.members[0]].matches
+        return stored() if stored and blend.iou is None else match(self.scored["val"], self.whole.detections(blend))
 
     def on_test(self, blend: Blend, thresholds: dict[str, float]) -> HeldOut:
-        return HeldOut.of(self.scored["test"], [(None, self.detections(blend, "test"), thresholds)], self.metric)
+        members = [self.candidates[member].detections("test") for member in blend.members]
+        found = fused(members, blend.weights, blend.iou, self.whole.curves(blend, 0))
+        return HeldOut.of(self.scored["test"], [(None, found, thresholds)], self.metric)
 
     def cross_fitted(self, choose: Callable[[int], Blend]) -> HeldOut | None:
         """Each fold of val is detected by what the other folds chose. None where val is one group."""
 
-        @cache
         def run(blend: Blend, view: int) -> tuple[DetectionSet, Matches]:
-            found = self.detections(blend, "val", view)
-            return found, self._matches(blend, lambda: found)
+            found = self.whole.detections(blend, view)
+            is_trial = blend.iou is None and self.candidates[blend.members[0]].matches
+            return found, self.matches(blend) if is_trial else match(self.scored["val"], found, _THRESHOLDED)
 
-        parts = []
-        for view, images in list(enumerate(self.views))[1:]:
-            found, matches = run(blend := choose(view), view * blend.calibrated)
-            parts.append((images == 0, found, matches.thresholds(images)))
+        asked = {view: (blend := choose(view), view * blend.calibrated) for view in range(1, len(self.views))}
+        distinct = list(dict.fromkeys(asked.values()))
+        runs = dict(zip(distinct, in_threads(lambda pair: run(*pair), distinct), strict=True))
+        parts = [
+            (self.views[at] == 0, runs[key][0], runs[key][1].thresholds(self.views[at])) for at, key in asked.items()
+        ]
         return HeldOut.of(self.scored["val"], parts, self.metric) if parts else None
-
-    def _matches(self, blend: Blend, found: Callable[[], DetectionSet]) -> Matches:
-        stored = self.candidates[blend.members[0]].matches
-        return stored() if stored and blend.iou is None else match(self.scored["val"], found())
 
     def _rank_trials(self, view: int) -> list[int]:
         trials = _singles(index for index, candidate in enumerate(self.candidates) if candidate.matches)
@@ -128,24 +127,24 @@ class Selector:
             and not any(self.candidates[index].matches for index in indices)
         ]
         options = [index for network in networks for index in self._of_network[network] if self.fits([index], limit)]
-        ranked = [blend.members[0] for blend in self.sampled.ranked(_singles(options), view)]
+        ranked = [blend.members[0] for blend in self.quick.ranked(_singles(options), view)]
         best: dict[str, int] = {}
-        for index in sorted(ranked, key=lambda index: for_fusion and self.candidates[index].is_soft):
-            best.setdefault(self.candidates[index].network, index)  # Soft-NMS's weak copies dilute a fusion
+        # A member's own boxes must not fuse with each other: the weak ones would pull down the scores of the strong.
+        for index in sorted(ranked, key=lambda index: for_fusion and self.candidates[index].overlap >= self._ious[0]):
+            best.setdefault(self.candidates[index].network, index)
         return tuple(sorted(best.values(), key=ranked.index))
 
     def _grow(self, pool: tuple[int, ...], view: int) -> Blend | None:
         """Greedy selection with replacement (Caruana et al. 2004): a member's weight is how often it was picked."""
-        most = self.settings.max_members
-        iou = FUSION_IOUS[0] if self.settings.iou is None else self.settings.iou
-        calibrated = self.settings.calibrate or self.sampled.needs_calibration(pool)
+        most, iou = self.settings.max_members, self._ious[0]
+        calibrated = self.settings.calibrate or self.quick.needs_calibration(pool)
 
         def blend_of(picks: list[int]) -> Blend:
             members, counts = zip(*sorted(Counter(picks).items()), strict=True)
             return Blend(members, tuple(count // math.gcd(*counts) for count in counts), iou, calibrated)
 
         def worth(blend: Blend) -> float:
-            merit = self.sampled.merit(blend, view)
+            merit = self.quick.merit(blend, view)
             return merit - MEMBER_COST * abs(merit) * len(blend.members)
 
         picks, waiting = list(pool[:1]), list(pool[1:])
@@ -156,7 +155,7 @@ class Selector:
             options = {blend_of([*picks, new]): new for new in (room[:SHORTLIST] + members if path else room)}
             if not options:
                 break
-            ranked = self.sampled.ranked(options, view)
+            ranked = self.quick.ranked(options, view)
             path.append(ranked[0])
             picks.append(options[ranked[0]])
             waiting = [new for new in dict.fromkeys([*map(options.__getitem__, ranked), *waiting]) if new not in picks]
@@ -167,13 +166,6 @@ class Selector:
 
 def _singles(indices: Iterable[int]) -> list[Blend]:
     return [Blend((index,)) for index in indices]
-
-
-def _sample(val: Dataset) -> Array | None:
-    """Images that hold about `SAMPLED_OBJECTS` objects; None where val holds few more than that."""
-    share = SAMPLED_OBJECTS / max(len(val.objects.flat), 1)
-    order = np.random.default_rng(0).permutation(len(val))
-    return None if share > 0.8 else np.sort(order[: math.ceil(share * len(val))])
 
 
 def _folds(group_ids: Array) -> Array:

@@ -11,13 +11,13 @@ from ..plugins import is_plugin
 from ..store.keys import digest
 from ..study.schema import StudyFile
 from ..study.trainers import load_trainer
-from ..study.trials import Trial
+from ..study.trials import Trial, describe_levels
 from .outcomes import Outcome
 
 Changes = dict[str, Any]  # JSON values of `predict` and `suppress` keys, dotted
 
 SCALE_RANGE = (0.25, 4)  # what `predict.scales` accepts
-SUPPRESSIONS = {"nms": (0.3, 0.45, 0.6), "soft_nms": (0.3, 0.5), "wbf": (0.4, 0.55, 0.7)}
+SUPPRESSIONS = {"nms": (0.3, 0.45, 0.6), "soft_nms": (0.3, 0.5), "wbf": (0.45, 0.6, 0.7)}
 
 
 def varied(trial: Trial, changes: Changes) -> Trial:
@@ -43,6 +43,13 @@ def varied(trial: Trial, changes: Changes) -> Trial:
         for split, old in trial.stages.items()
     }
     return replace(trial, recipe=recipe, stages=stages)
+
+
+def describe_member(member: dict[str, Any]) -> str:
+    """A member of a summary, without the levels that its changes replace."""
+    levels = {name: level for name, level in member["levels"].items() if name not in member["changes"]}
+    words = [describe_levels(levels), f"seed {member['seed']}", describe_changes(member["changes"])]
+    return ", ".join(filter(None, words))
 
 
 def describe_changes(changes: Changes) -> str:

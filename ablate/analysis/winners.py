@@ -8,6 +8,7 @@ from typing import Any
 from ..boxes.detections import DetectionSet
 from ..data.dataset import Dataset
 from ..metrics.matches import Matches
+from ..recipe import Suppress
 from ..study.schema import StudyFile
 from ..study.trials import Trial
 from .baselines import Baseline, compare_baselines
@@ -16,8 +17,6 @@ from .outcomes import Outcome
 from .selection import Selector
 from .trying import Blend, Candidate
 from .variants import Changes, augmentations, eligible, latency_limit, suppressions
-
-SOFT_METHODS = ("soft_nms", "gaussian_nms", "none")
 
 Origin = tuple[int, Changes]  # of a candidate: a trial's place in the summary, and what differs from that trial
 
@@ -112,7 +111,7 @@ def _trial(outcome: Outcome) -> Candidate:
         trial.training.key,
         trial.detections,
         matches=partial(stored_matches, trial),
-        is_soft=trial.recipe.suppress.method in SOFT_METHODS,
+        overlap=_overlap(trial.recipe.suppress),
         latency_ms=outcome.latency_ms,
     )
 
@@ -132,7 +131,7 @@ def _variants(outcomes: list[Outcome], places: list[int], file: StudyFile) -> It
             source.training,
             partial(_unsuppressed, trial),
             own,
-            is_soft=source.is_soft,
+            overlap=source.overlap,
             latency_ms=source.latency_ms and source.latency_ms * cost,
         )
         if changes:
@@ -141,8 +140,12 @@ def _variants(outcomes: list[Outcome], places: list[int], file: StudyFile) -> It
             suppress = own.but(**{key.removeprefix("suppress."): value for key, value in tuning.items()})
             yield (
                 (place, changes | tuning),
-                replace(network, suppress=suppress, is_soft=suppress.method in SOFT_METHODS),
+                replace(network, suppress=suppress, overlap=_overlap(suppress)),
             )
+
+
+def _overlap(suppress: Suppress) -> float:
+    return 1 if suppress.method == "soft_nms" or suppress.iou is None else suppress.iou
 
 
 def _unsuppressed(trial: Trial, split: str) -> DetectionSet:

@@ -1,5 +1,6 @@
 """`ablate export`: another trial of a study that has run, or its best under another budget or precision."""
 
+import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -8,18 +9,21 @@ from typing import Any
 from ..analysis.outcomes import Outcome, read_outcomes
 from ..analysis.variants import latency_limit
 from ..analysis.winners import choose_winners
+from ..deploy.bundle import MANIFEST, Bundle
 from ..engine import exporting
 from ..engine.runner import Runner
 from ..engine.workspace import Workspace
 from ..errors import InputError, suggest
+from ..s3 import is_s3
+from ..store.store import Store
 from ..study.factors import level_text
 from ..study.plan import Plan
 from ..study.schema import validate
 from ..study.shipping_settings import Ensemble, Export
+from ..study.tracking import is_tracked
 from .adapting import refuse_given
 from .planning import plan_of, prepared
-from .publishing import upload
-from .shipping import describe_bundle, prepare_variants, shipment_of
+from .shipping import describe_bundle, over_budget, prepare_variants, shipment_of
 
 
 def export(
@@ -52,14 +56,14 @@ def export(
         refuse_given(maker.study, "`ablate export`")
         plan, _ = plan_of(maker)
         file = plan.study.file
-        ensemble = file.ensemble or (Ensemble(max_members=1, augment=0) if budget else None)
-        ensemble = ensemble and validate(Ensemble, dict(ensemble) | budget, _option)
-        if ensemble and (max_members is not None or one_trial):
-            ensemble = ensemble.but(weights=None)
+        ensemble = validate(Ensemble, dict(file.ensemble or Ensemble()) | budget, _option)
         settings = validate(Export, dict(file.export or Export()) | format_, _option)
+        if max_members:
+            ensemble = ensemble.but(weights=None)
         if max_latency_ms or one_trial:  # what is asked for now replaces the search's limit
             file = file.but(search=file.search.but(max_latency_ms=max_latency_ms, min_fps=None))
-        file = file.but(ensemble=None if one_trial else ensemble, export=settings)
+        fuses = (file.ensemble or max_members) and not one_trial and not is_tracked(plan.study)
+        file = file.but(ensemble=ensemble if fuses else None, export=settings)
         plan = replace(plan, study=replace(plan.study, file=file))
         outcomes = _chosen(plan, read_outcomes(plan.trials), trial, where or {})
         runner = Runner(cluster, Workspace(plan.store, plan.splits, file.metric), plan.study.folder, note, plan.trials)
@@ -75,21 +79,20 @@ def export(
             raise InputError(f"No trial is within {latency_limit(file):g} ms per image. {fix}")
         words = [f"trial-{winners['best']['trial']}"] * one_trial + [f"{max_members}-members"] * bool(max_members)
         words += [f"{max_latency_ms or 0:g}ms"] * bool(max_latency_ms) + [settings.precision] * bool(precision)
-        folder = Path(output).expanduser().resolve() if output else plan.folder / "-".join(["export", *words])
-        shipment = shipment_of(plan, winners, folder)
-        bundle = exporting.export(runner, shipment)
-        if output is None:
-            upload(plan, [path for path in folder.rglob("*") if path.is_file()])
+        name = "-".join(["export", *words])
+        place = str(output) if output else f"{plan.store.results.address}/{plan.study.name}/{name}"
+        shipment = shipment_of(plan, winners, None if is_s3(place) else Path(place).expanduser().resolve())
+        bundle = _export_to_s3(runner, shipment, Store(place)) if is_s3(place) else exporting.export(runner, shipment)
     winner = winners[winners["shipped"]]
     return {
-        "export": str(folder) if output else f"{plan.store.results.address}/{plan.study.name}/{folder.name}",
+        "export": Store(place).address if is_s3(place) else str(shipment.folder),
         "metric": file.metric,
         "members": winner.get("members") or [{name: winner[name] for name in ("trial", "levels", "seed", "changes")}],
         "weights": shipment.weights,
         **{name: winner[name] for name in ("latency_ms", "metrics", "held_out")},
         "held_out_on": winners["held_out_on"],
         "bundle": describe_bundle(bundle),
-        "notes": plan.notes,
+        "notes": plan.notes + over_budget(bundle, plan),
     }
 
 
@@ -125,3 +128,17 @@ def _chosen(plan: Plan, outcomes: list[Outcome], place: int | None, where: Mappi
         raise InputError(f"{first.trial.label} cannot be exported: its status is {first.status}. {first.cause}")
     kept = frozenset(asked)
     return [each if index in kept else replace(each, status="stopped") for index, each in enumerate(outcomes)]
+
+
+def _export_to_s3(runner: Runner, shipment: exporting.Shipment, target: Store) -> Bundle:
+    before = list(target.medium.listing(""))  # with no waiting, so that a wrong address or key is told at once
+    exporting.refuse_occupied(target.address, before)
+    with tempfile.TemporaryDirectory() as scratch:
+        bundle = exporting.export(runner, replace(shipment, folder=Path(scratch)))
+        for name in sorted(before, key=lambda name: name != MANIFEST):
+            if exporting.is_ours(name.partition("/")[0]):
+                target.remove(name)
+        made = Store(Path(scratch))
+        for name in sorted(made.names(), key=lambda name: (name == MANIFEST, not name.startswith("network"))):
+            target.write(name, made.read(name))
+    return bundle

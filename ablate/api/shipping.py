@@ -5,7 +5,7 @@ from typing import Any
 
 from ..analysis.baselines import Baseline
 from ..analysis.outcomes import read_outcomes
-from ..analysis.variants import augmentations, varied
+from ..analysis.variants import augmentations, latency_limit, varied
 from ..deploy.bundle import Bundle
 from ..engine.augmenting import predict_augmentations
 from ..engine.baselines import baseline_detections
@@ -47,7 +47,8 @@ def ship(runner: Runner, plan: Plan, summary: dict[str, Any]) -> dict[str, Any]:
         bundle = export(runner, shipment)
     except Exception as error:  # the conclusions hold without a bundle, and must not be lost with it
         return {"export": None, "export_error": describe(error)}
-    return {"export": str(shipment.folder), "bundle": describe_bundle(bundle)}
+    notes = summary["notes"] + over_budget(bundle, plan)
+    return {"export": str(shipment.folder), "bundle": describe_bundle(bundle), "notes": notes}
 
 
 def shipment_of(plan: Plan, summary: dict[str, Any], folder: Path | None = None) -> Shipment:
@@ -76,6 +77,15 @@ def shipment_of(plan: Plan, summary: dict[str, Any], folder: Path | None = None)
     weights, curves = winner.get("weights", [1]), winner.get("calibrations")
     settings = plan.study.file.export or Export()
     return Shipment(trials, weights, winner.get("iou"), card, folder or plan.folder / "model", curves, settings)
+
+
+def over_budget(bundle: Bundle, plan: Plan) -> list[str]:
+    """The choice rests on the trainers' latencies, and ONNX Runtime may be slower."""
+    limit, speed = latency_limit(plan.study.file), bundle.card["latency"]
+    if limit is None or speed["ms"] <= limit:
+        return []
+    measured = "{ms:.1f} ms per image ({provider}, {device})".format(**speed)
+    return [f"The bundle takes {measured}, past the limit of {limit:g} ms. Export again with a lower --max-latency-ms."]
 
 
 def describe_bundle(bundle: Bundle) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,7 +15,7 @@ from .study import Address, Data, Keep, Overrides, Results, Study
 def export(
     study: Study,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="DIR", help="Without it, beside the study's own bundle.")
+        str | None, typer.Option("--output", "-o", metavar="DIR", help="Also s3://. Without it, in the study's folder.")
     ] = None,
     trial: Annotated[int | None, typer.Option(help="This trial, by its index in summary.json.")] = None,
     where: Annotated[

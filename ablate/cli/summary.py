@@ -9,7 +9,7 @@ from typing import Any
 
 from rich import filesize
 
-from ..analysis.variants import describe_changes
+from ..analysis.variants import describe_member
 from ..metrics.catalog import metric_named
 from ..records.location import sqlite_path
 from ..study.factors import level_text
@@ -39,6 +39,12 @@ def print_summary(summary: dict[str, Any], results: Path) -> None:
         _print_winners(summary)
     if summary["export"]:
         _print_bundle(summary["export"], summary.get("bundle"), _shipped_title(summary))
+    if registered := summary.get("registered"):
+        name, version = registered["name"], registered["version"]
+        if version is None:
+            _line(f"Version {registered['champion']} stays the champion of {name}. {registered['reason']}")
+        else:
+            _line(f"Registered as models:/{name}{'@champion' if version == registered['champion'] else f'/{version}'}")
     _line(f"Report: {summary['report']}")
     option = "" if results == Path("results") else f" --results {shlex.quote(str(results))}"
     in_results = sqlite_path(summary["mlflow"]) == results.expanduser().resolve() / "mlflow.db"
@@ -93,7 +99,7 @@ def _print_bundle(folder: str, bundle: dict[str, Any] | None, title: str) -> Non
 
 def _member_names(winner: dict[str, Any]) -> str:
     """One line for each."""
-    names = [", ".join(filter(None, [_name(each), describe_changes(each["changes"])])) for each in winner["members"]]
+    names = [describe_member(member) for member in winner["members"]]
     weighted = (f"{weight:g} x {name}" for weight, name in zip(winner["weights"], names, strict=True))
     return "\n".join(weighted if names[1:] else names)
 

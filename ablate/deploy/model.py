@@ -46,7 +46,8 @@ class Model:
                 raise InputError(f"{name} cannot be {count}. Give 1 or more, or leave it out.")
         self.bundle, self.batch_size = Bundle.read(folder), batch_size
         self.classes = self.bundle.classes
-        if not trust_code and (plugins := [name for member in self.bundle.members for name in member.plugins]):
+        plugins = [name for member in self.bundle.members for name in member.plugins]
+        if plugins and not trust_code:
             raise InputError(
                 f"{folder}: running this bundle imports {', '.join(plugins)}. If you trust that code, put it on "
                 "PYTHONPATH and pass --trust-code (trust_code=True in Python)."
@@ -58,7 +59,8 @@ class Model:
         )
         self.provider = " and ".join(dict.fromkeys(runners))
         self._images, self._seconds = 0, 0.0
-        self._final([Detections.empty()] * len(self.bundle.members))  # loads the kernels, or the first image would
+        if not plugins:
+            self._final([Detections.empty()] * len(self.bundle.members))  # loads the kernels, or the first image would
 
     @overload
     def __call__(self, image: Picture) -> Detections: ...

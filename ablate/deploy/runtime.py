@@ -15,7 +15,8 @@ WHEELS = "runtime"
 # What `predict`, `track`, `queue`, `fuse` and `eval` import.
 LIBRARIES = (
     *("filelock", "jinja2", "msgspec", "numba", "numpy", "onnxruntime", "opencv-contrib-python-headless", "pillow"),
-    *("platformdirs", "psutil", "pycocotools", "pydantic", "pyyaml", "rich", "safetensors", "scipy", "typer"),
+    *("platformdirs", "psutil", "pyarrow", "pycocotools", "pydantic", "pyyaml", "rich", "safetensors", "scipy"),
+    "typer",
 )
 TRAINERS_LIBRARIES = ("timm", "torch", "torchvision")
 

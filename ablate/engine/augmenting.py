@@ -29,4 +29,5 @@ def predict_augmentations(work: Workspace, device: Device, wanted: list[Augmenta
             work.store.put(each.record, {"cause": describe(error)})
     stopwatch = Stopwatch(work, device)
     for each in predicted:
-        work.store.put(each.record, {"cost": stopwatch.ms(each.trial) / stopwatch.ms(each.source)})
+        is_mirror = "predict.flip" in each.changes
+        work.store.put(each.record, {"cost": 1 if is_mirror else stopwatch.ms(each.trial) / stopwatch.ms(each.source)})

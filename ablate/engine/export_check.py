@@ -42,13 +42,21 @@ def checked_images(val: Dataset) -> Array:
     return labelled[np.unique(np.linspace(0, len(labelled) - 1, CHECKED_IMAGES).astype(int))]
 
 
-def check(folder: Path, device: Device, truth: Dataset, expected: DetectionSet, settings: Export) -> dict[str, Any]:
+def boxes_from_files(folder: Path, device: Device, data: Dataset) -> DetectionSet:
+    return DetectionSet.stack(list(_model(folder, device).stream(image.path for image in data.images)))
+
+
+def carried_over(threshold: float, expected: DetectionSet, found: DetectionSet) -> float:
+    """Rounding shifts scores. This lets in as many of the boxes `found` as `threshold` does of those `expected`."""
+    kept, falling = int(np.sum(expected.flat.scores >= np.float32(threshold))), np.sort(found.flat.scores)[::-1]
+    return float(falling[:kept][-1]) if threshold and kept and len(falling) else threshold
+
+
+def check(truth: Dataset, expected: DetectionSet, found: DetectionSet, settings: Export) -> dict[str, Any]:
     """`expected` are the study's own boxes on the images of `truth`. Raises `ExportError` past the tolerance."""
     tolerance = TOLERANCES[settings.precision]
     if settings.precision != "fp32" and settings.max_loss is not None:  # the user's own terms
         tolerance = replace(tolerance, ap=settings.max_loss, matched=0)
-    model = _model(folder, device)
-    found = DetectionSet.stack(list(model.stream(image.path for image in truth.images)))
     trial_ap, bundle_ap = (match(truth, boxes, "ap").summary(["ap"])["ap"] for boxes in (expected, found))
     count = len(truth.objects.flat)
     twins = min((_have_twins(*pair, count, tolerance) for pair in [(expected, found), (found, expected)]), key=_share)

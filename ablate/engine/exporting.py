@@ -1,9 +1,8 @@
 """The export stage. A worker writes the networks to the store and checks them; the driver then makes the folder."""
 
 import re
-import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -22,18 +21,19 @@ from ..protocol import Device
 from ..recipe import Predict
 from ..report.card import CARD, write_card
 from ..store.code import code_key
+from ..store.files import PARTIAL
 from ..store.keys import digest
 from ..study.shipping_settings import Export
 from ..study.splits import stable_sample
 from ..study.trainers import load_trainer
 from ..study.trials import Training, Trial
-from .export_check import check, checked_images, speed
+from .export_check import boxes_from_files, carried_over, check, checked_images, speed
 from .runner import Runner
 from .timing import Stopwatch
 from .workspace import Workspace
 
 RANGE_IMAGES = 32  # of the train split; INT8 takes its ranges from them
-_OURS = re.compile("|".join([r"network-\d+\.\w+", *map(re.escape, [MANIFEST, CARD, REQUIREMENTS, WHEELS])]))
+_NETWORK = re.compile(r"network-\d+\.(onnx|safetensors)")
 
 
 @dataclass(frozen=True)
@@ -70,25 +70,37 @@ def export(runner: Runner, shipment: Shipment) -> Bundle:
         return Bundle.read(folder)
     if not shipment.has_models:
         raise InputError("That trainer leaves detections and no model, so there is nothing to export.")
-    if folder.exists() and not (folder / MANIFEST).exists() and (folder.is_file() or any(folder.iterdir())):
-        raise InputError(f"{folder}: the bundle goes here, but something else is there. Move it away.")
-    name = _record_name(shipment.key(work))
+    refuse_occupied(folder, [folder.name] if folder.is_file() else [path.name for path in folder.glob("*")])
+    name = f"exports/{shipment.key(work)}.json"
     record = work.store.get(name)
     if record is None or not all(map(work.store.has, record["files"].values())):
         runner.note("Exporting, and checking the bundle against the study's boxes.")
         record = runner.call(export_bundle, shipment)
         work.store.put(name, record)
     bundle = Bundle.model_validate(record["bundle"])
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder) as scratch:
         draft = _write(work, bundle, record["files"], Path(scratch, "new"))
         write_runtime(bundle, draft)
         write_card(bundle, draft)
-        if folder.exists():
-            shutil.copytree(folder, draft, symlinks=True, ignore=partial(_ours, folder), dirs_exist_ok=True)
-            folder.rename(Path(scratch, "old"))
-        draft.rename(folder)
+        # The manifest leaves first and arrives last, so that a kill never leaves one beside other weights.
+        for path in sorted(folder.iterdir(), key=lambda path: path.name != MANIFEST):
+            if is_ours(path.name):
+                path.rename(Path(scratch, path.name))
+        for path in sorted(draft.iterdir(), key=lambda path: path.name == MANIFEST):
+            path.rename(folder / path.name)
     return bundle
+
+
+def is_ours(name: str) -> bool:
+    """Whether an export writes the file or folder of this name."""
+    return name in (MANIFEST, CARD, REQUIREMENTS, WHEELS) or _NETWORK.fullmatch(name) is not None
+
+
+def refuse_occupied(place: object, names: list[str]) -> None:
+    """A bundle replaces only a bundle, or what a kill left of one."""
+    if names and not any(name == MANIFEST or _NETWORK.fullmatch(name) or PARTIAL in name for name in names):
+        raise InputError(f"{place}: the bundle goes here, but something else is there. Move it away.")
 
 
 def export_bundle(work: Workspace, device: Device, shipment: Shipment) -> dict[str, Any]:
@@ -114,19 +126,21 @@ def export_bundle(work: Workspace, device: Device, shipment: Shipment) -> dict[s
         for each in dict.fromkeys([Export(), Export() if precision == "fp32" else shipment.settings]):
             files = {names[training]: _reduced(work, name, each, training, trials) for training, name in stored.items()}
             draft = _write(work, bundle, files, Path(scratch, each.precision))
-            checks[each.precision] = check(draft, device, truth, expected, each) | {"latency": speed(draft, stopwatch)}
+            found = boxes_from_files(draft, device, truth)
+            checks[each.precision] = check(truth, expected, found, each) | {"latency": speed(draft, stopwatch)}
     card = shipment.card | {"latency": checks[precision]["latency"], "export_check": checks[precision]}
-    card |= {} if precision == "fp32" else {"fp32_check": checks["fp32"]}
     bundle = bundle.but(precision=precision, track=trials[0].tracker(), card=card)
+    if precision != "fp32":
+        bundle = bundle.but(card=card | {"fp32_check": checks["fp32"]})
+        bundle = _with_own_thresholds(bundle, partial(carried_over, expected=expected, found=found))
     return {"bundle": bundle.model_dump(mode="json"), "files": files}
 
 
-def _ours(bundle: Path, folder: str, names: list[str]) -> list[str]:
-    return [name for name in names if Path(folder) == bundle and _OURS.fullmatch(name)]
-
-
-def _record_name(key: str) -> str:
-    return f"exports/{key}.json"
+def _with_own_thresholds(bundle: Bundle, carry: Callable[[float], float]) -> Bundle:
+    thresholds = {name: carry(value) for name, value in bundle.card.get("thresholds", {}).items()}
+    scores = {name: value for name, value in bundle.track or () if name.endswith("_score") and isinstance(value, float)}
+    track = bundle.track and bundle.track.but(**{name: carry(value) for name, value in scores.items()})
+    return bundle.but(track=track, card=bundle.card | {"thresholds": thresholds})
 
 
 def _write(work: Workspace, bundle: Bundle, files: dict[str, str], folder: Path) -> Path:

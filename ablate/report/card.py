@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from ..analysis.variants import describe_changes
+from ..analysis.variants import describe_member
 from ..deploy.bundle import Bundle
 from ..deploy.runtime import REQUIREMENTS
-from ..study.trials import describe_levels
 from .tables import Table, markdown_text
 
 CARD = "MODEL_CARD.md"
@@ -75,15 +74,12 @@ def _data(data: dict[str, Any]) -> Table:
 
 
 def _members(bundle: Bundle) -> Table:
-    columns = [("member", "d"), ("file", ""), ("weight", "g"), ("trainer", ""), ("trial", ""), ("seed", "d")]
+    columns = [("member", "d"), ("file", ""), ("weight", "g"), ("calibrated", ""), ("trainer", ""), ("trial", "")]
     rows = [
-        [
-            *(number, member.file, member.weight, member.trainer, describe_levels(told["levels"]), told["seed"]),
-            ", ".join(filter(None, [describe_changes(told["changes"]), member.calibration and "calibrated"])),
-        ]
+        [number, member.file, member.weight, bool(member.calibration), member.trainer, describe_member(told)]
         for number, (member, told) in enumerate(zip(bundle.members, bundle.card["members"], strict=True), 1)
     ]
-    return Table([*columns, ("changed", "")], rows)
+    return Table(columns, rows)
 
 
 def _recipes(bundle: Bundle) -> Table:

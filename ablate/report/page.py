@@ -39,7 +39,7 @@ def write_report(plan: Plan, outcomes: list[Outcome], summary: dict[str, Any], f
 
 def _content(plan: Plan, recipes: Recipes, summary: dict[str, Any]) -> dict[str, Any]:
     val, label = plan.splits.val, _metric_label(recipes.metric)
-    summary = {"baselines": None, "search": None, "export": None, "export_error": None, "bundle": None} | summary
+    summary = dict.fromkeys(["baselines", "search", "export", "export_error", "bundle", "registered"]) | summary
     divisions = closeups.divisions(val, recipes.metric)
     seen = [closeups.look_at(row, val, divisions) for row in recipes.featured]
     outcomes = [outcome for row in recipes.rows for outcome in row.outcomes]

@@ -85,9 +85,9 @@ def test_two_fast_models_beat_the_slow_one_that_would_fill_the_budget(val):
 
 def test_members_chosen_on_a_sample_are_those_chosen_on_all(val, monkeypatch):
     val = val.take(np.tile(np.arange(len(val)), 6))
-    monkeypatch.setattr("ablate.analysis.selection.SAMPLED_OBJECTS", len(val.truth.flat) // 2)
+    monkeypatch.setattr("ablate.analysis.trying.SAMPLED_OBJECTS", len(val.truth.flat) // 2)
     selector = selector_of(val, [jittered(val, 9, 9), *(jittered(val, 1.2, seed) for seed in range(3))])
-    assert len(selector.sampled.data) == len(val) // 2
+    assert len(selector.quick.data) == len(val) // 2
     assert selector.best_blend(0).members == (1, 2, 3)
 
 

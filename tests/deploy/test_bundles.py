@@ -1,9 +1,11 @@
 """From a study to a bundle, and from a bundle to boxes, on real ONNX Runtime."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
+from importlib.metadata import packages_distributions, requires
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ from exportable import SIZE, picture, write_squares
 
 from ablate import InputError, evaluate, load_model, predict
 from ablate.api.exporting import export
+from ablate.deploy.runtime import LIBRARIES
 from ablate.deploy.sessions import choose_provider, import_onnxruntime
 from ablate.errors import ExportError
 
@@ -99,6 +102,16 @@ def test_a_reduced_precision_states_its_own_loss(study, squares, tmp_path, preci
     checks = made["bundle"]["checks"]
     assert checks["fp32"]["bundle_ap"] == pytest.approx(study[1]["trials"][0]["metrics"]["ap"])
     assert checks[precision]["bundle_ap"] == pytest.approx(scores_on(squares, made["export"], tmp_path, "val")["ap"])
+
+
+def test_a_precision_that_shifts_the_scores_still_counts_as_many(study, squares, monkeypatch, tmp_path):
+    """Its one bias is off, which lowers every score and keeps their order."""
+    shift = lambda values: np.where(values == -38, -41, values).astype(np.float16)  # noqa: E731
+    monkeypatch.setattr("ablate.deploy.reduced._halved", shift)
+    made = [exported(study, trial=2, precision=precision, max_loss=0.5)["export"] for precision in ("fp32", "fp16")]
+    whole, shifted = (predict(bundle, squares / "images", tmp_path / "found.json") for bundle in made)
+    assert shifted["count_threshold"] < whole["count_threshold"] / 2
+    assert shifted["counted"] == pytest.approx(whole["counted"], rel=0.03)
 
 
 def test_a_precision_that_loses_too_much_is_refused(study, monkeypatch, tmp_path):
@@ -202,6 +215,19 @@ def test_a_bundle_from_before_calibration_and_cards_still_runs(study, tmp_path):
     (bundle / "bundle.json").write_text(json.dumps(old | {"card": {"thresholds": {"count_mae": 0.25}}}))
     model = load_model(bundle)
     assert len(model(picture(0)[0])) and model.bundle.count_threshold == 0.25
+
+
+def test_the_requirements_name_all_that_the_commands_of_a_camera_box_import():
+    modules = ["cli.main", *(f"api.{name}" for name in ("prediction", "tracking", "queues", "fuse", "evaluate"))]
+    script = f"import sys, {', '.join(f'ablate.{name}' for name in modules)}; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    homes = packages_distributions()
+    needed = _names(home for name in loaded for home in homes.get(name, ())) & _names(requires("ablate"))
+    assert "numba" in needed and needed <= set(LIBRARIES)
+
+
+def _names(requirements):
+    return {re.match(r"[\w-]+", each)[0].lower() for each in requirements}
 
 
 @pytest.mark.slow
