@@ -19,6 +19,8 @@ from faults import Disturbed, assert_one_finished_run_per_trial
 from local_stack.s3_server import BUCKET
 from local_stack.server import HOST, free_port, inherited
 
+from ablate.data.scenes.folder import SceneSettings, write_scenes
+
 pytestmark = pytest.mark.cluster
 
 SCHEDULE = Path(__file__).parents[2] / "cluster" / "schedule"
@@ -97,9 +99,9 @@ def test_rays_own_command_spreads_a_study_over_the_nodes(stack, tmp_path):
 
 
 def test_a_sync_bn_trial_spans_both_nodes_and_is_exported(stack, tmp_path):
-    data = simulated.write_data(tmp_path / "data", train=16, val=8, test=0)
-    model = {"backbone": "tiny", "norm": "sync", "channels": 16}
-    base = {"model": model, "input.size": [96, 64], "train": {"epochs": 8, "batch": 8, "workers": 2}}
+    write_scenes(data := tmp_path / "data", SceneSettings(train_clips=24, val_clips=3, test_clips=1))
+    train = {"epochs": 3, "lr": 0.005, "batch": 4, "workers": 2}
+    base = {"model": {"backbone": "tiny", "norm": "sync"}, "input.size": [160, 96], "train": train}
     study = {"data": stack.s3.upload(data, "sync-data"), "base": base, "seeds": 1, "ensemble": False}
     (tmp_path / "sync.yaml").write_text(yaml.safe_dump(study))
     before = placement_groups(stack)
@@ -108,11 +110,11 @@ def test_a_sync_bn_trial_spans_both_nodes_and_is_exported(stack, tmp_path):
     assert (job["status"], job["result"]["trials"][0]["status"]) == ("succeeded", "ok")
     groups = [group for group in placement_groups(stack) if group not in before]
     assert [bundle["unit_resources"]["CPU"] for bundle in groups[0]["bundles"]] == [1, 1]  # all that the nodes have
-    assert all(list(node.cache.glob(f"s3-objects/*/{BUCKET}/sync-data/images/*/*.png")) for node in stack.ray.nodes)
+    assert all(list(node.cache.glob(f"s3-objects/*/{BUCKET}/sync-data/images/*.jpg")) for node in stack.ray.nodes)
 
-    arguments = [job["result"]["export"], data / "images/door", "-o", "boxes.json"]
+    arguments = [job["result"]["export"], data / "images/val_0000_0000.jpg", "-o", "boxes.json"]
     ablate("predict", *arguments, cwd=tmp_path, environment=stack.variables)
-    assert (tmp_path / "boxes.json").is_file()
+    assert "bbox" in (tmp_path / "boxes.json").read_text()
     assert_one_finished_run_per_trial(stack.mlflow.url, job["result"])
     assert_no_credentials(stack, log)
 
