@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ablate.analysis.gate import FRACTION_MARGIN, Contestant, Rules, judge
+from ablate.analysis.gate import FRACTION_MARGIN, Rules, judge
 from ablate.boxes.detections import Array, Detections, DetectionSet
 from ablate.data.dataset import Category, Dataset, Image
 
@@ -45,12 +45,12 @@ def scene() -> Dataset:
     return Dataset("simulated", (Category(1, "person"),), images, boxes, np.ones((count, 1), bool))
 
 
-def detect(data: Dataset, errors: Array, rng: np.random.Generator) -> Contestant:
+def detect(data: Dataset, errors: Array, rng: np.random.Generator) -> DetectionSet:
     """`errors` [images]. A model also has its own luck with each image."""
     scale = np.repeat(errors * rng.lognormal(0, 0.1, len(errors)), OBJECTS)[:, None]
     shifts = scale * rng.normal(size=(len(scale), 4))
     scores = np.clip(0.9 - 2 * np.abs(shifts).mean(axis=1) + rng.normal(0, 0.1, len(scale)), 0.01, 1)
-    return Contestant(DetectionSet(Detections(data.truth.flat.boxes + 40 * shifts, scores), data.truth.offsets))
+    return DetectionSet(Detections(data.truth.flat.boxes + 40 * shifts, scores), data.truth.offsets)
 
 
 def simulate(case: Case, repeats: int) -> dict[str, float]:

@@ -93,6 +93,15 @@ def write_camera(folder, camera, numbers=range(60), *, scrambled=(), retouched=F
     return folder
 
 
+def write_fixed_camera(folder, numbers):
+    """Its frames differ only by noise."""
+    write_camera(folder, 0, numbers)
+    for number in numbers:
+        pixels = picture(0, 1) + np.random.default_rng(number).integers(0, 40, (*SIZE[::-1], 1), np.uint8)
+        cv2.imwrite(str(folder / "images" / f"{number}.png"), pixels)
+    return folder
+
+
 def picture(camera, own, retouched=False):
     """BGR. A retouched one is a near-duplicate: another file, and all but the same picture."""
     pixels = simulated._picture(camera * PER_CAMERA + own)[..., ::-1].copy()

@@ -1,6 +1,6 @@
 """The promotion gate: challenger against champion, on the same held-out images. docs/retraining.md gives the rules."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -18,13 +18,8 @@ MIN_GROUPS = 8  # with fewer, as from one fixed camera, an interval over groups 
 FRACTION_MARGIN = 0.02
 COUNT_MARGIN = 0.5  # objects per image
 
+Contestant = tuple[DetectionSet, float | None]  # with a score threshold, where the metric needs one
 Verdict = Literal["better", "held", "unclear", "worse", "unchecked"]
-
-
-@dataclass(frozen=True)
-class Contestant:
-    detections: DetectionSet  # on the held-out images, with their labels
-    threshold: float | None = None  # that it ships with, for a metric that needs one
 
 
 @dataclass(frozen=True)
@@ -65,29 +60,38 @@ class Ruling:
     reason: str
     overall: Comparison
     cameras: list[Comparison]
-    earlier: Comparison | None  # on the champion's own held-out images, where cameras mix them with new ones
+    earlier: Comparison | None  # on the champion's own held-out images, unless they are just one camera's
 
 
 def judge(
     data: Dataset,
-    champion: Contestant,
-    challenger: Contestant,
+    champion: DetectionSet,
+    challenger: DetectionSet,
     rules: Rules,
     *,
     latency_ms: float | None = None,
     earlier: Array | None = None,
     known_classes: Array | None = None,
+    trained_cameras: Collection[str] = (),
 ) -> Ruling:
     """`earlier` [images] marks what the champion itself held out, and `known_classes` [classes] what it detects."""
-    pair = champion, challenger
+    # Both thresholds are fitted here. The challenger's own was fitted on these images, and the champion's was not.
+    has_threshold = metric_named(rules.metric).has_threshold and len(data)
+    pair = [
+        (found, match(data, found, rules.metric).thresholds()[rules.metric] if has_threshold else None)
+        for found in (champion, challenger)
+    ]
     measured = _measure("overall", data, np.arange(len(data)), pair, rules.metric)
     overall = _judged(*measured, ALPHA / rules.candidates, rules)
 
     # A new class is a sure gain, which must not hide a loss on the old ones.
     familiar = data if known_classes is None else replace(data, labelled=data.labelled & known_classes)
-    by_camera = {name: np.array(own) for name, own in members(image.camera or "all" for image in data.images).items()}
-    parts = sorted(by_camera.items())
-    if earlier is not None and any(0 < earlier[own].sum() < len(own) for own in by_camera.values()):
+    by_camera = {name: list[int]() for name in trained_cameras} | members(
+        image.camera or "all" for image in data.images
+    )
+    parts = [(name, np.array(own, np.int64)) for name, own in sorted(by_camera.items())]
+    # Together they show a loss that each small camera hides, or that a camera's new images outweigh.
+    if earlier is not None and earlier.any() and np.flatnonzero(earlier).tolist() not in by_camera.values():
         parts.append(("earlier images", np.flatnonzero(earlier)))
     each = [_measure(name, familiar, own, pair, rules.metric) for name, own in parts]
     checked = sum(estimate is not None for _, estimate in each)
@@ -127,7 +131,7 @@ def _objections(
 
 
 def _measure(
-    name: str, data: Dataset, images: Array, pair: tuple[Contestant, Contestant], metric: str
+    name: str, data: Dataset, images: Array, pair: list[Contestant], metric: str
 ) -> tuple[Comparison, Estimate | None]:
     row, own = Comparison(name, len(images)), data.take(images)
     objects = own.objects
@@ -138,7 +142,7 @@ def _measure(
     units = own.group_ids if by_group else np.arange(len(own))
     weights = whole_and_draws(units)
     old, new = (
-        match(own, one.detections.take(images), metric).resampled(metric, weights, one.threshold) for one in pair
+        match(own, found.take(images), metric).resampled(metric, weights, threshold) for found, threshold in pair
     )
     delta = float(new[0] - old[0])
     if not np.isfinite(delta):  # the metric is of one class or size, which this camera does not show

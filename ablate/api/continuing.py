@@ -27,15 +27,19 @@ RATE_FACTORS = (1, 1 / 3, 3, 1 / 10, 1 / 2, 2, 1 / 5, 1 / 30)  # of the champion
 SETTABLE = ("input", "loss", "train", "predict", "suppress", "seeds", "resources", "ensemble", "export")
 
 
-def check_request(overrides: Mapping[str, Any], search: int, **amounts: float | None) -> None:
+def check_request(
+    overrides: Mapping[str, Any], search: int, max_latency_ms: float | None, **amounts: float | None
+) -> None:
     for key in overrides:
         if key.partition(".")[0] not in SETTABLE or key in ("train.start_from", "export"):
             raise InputError(f"--set {key}: a retraining keeps the champion's network and metric. Run a new study.")
     if not 1 <= search <= len(RATE_FACTORS):
         raise InputError(f"--search {search}: give from 1 to {len(RATE_FACTORS)} learning rates.")
+    if max_latency_ms is not None and not 0 < max_latency_ms < math.inf:
+        raise InputError(f"--max-latency-ms {max_latency_ms}: give a number above 0.")
     for name, amount in amounts.items():
         if amount is not None and not 0 <= amount < math.inf:
-            raise InputError(f"--{name.replace('_', '-')} {amount}: give a number from 0.")
+            raise InputError(f"--{name} {amount}: give a number from 0.")
 
 
 def given_sources(data: str | Path | Sequence[str | Path | Source]) -> list[Source]:
@@ -52,7 +56,13 @@ def given_sources(data: str | Path | Sequence[str | Path | Source]) -> list[Sour
 
 
 def write_study(
-    registry: Registry, store: Store, lineage: Lineage, data: Dataset, overrides: Mapping[str, Any], search: int
+    registry: Registry,
+    store: Store,
+    lineage: Lineage,
+    data: Dataset,
+    overrides: Mapping[str, Any],
+    search: int,
+    max_latency_ms: float | None,
 ) -> tuple[Path, dict[str, Any]]:
     """The study file, and what to set over it."""
     about, overrides = lineage.about, dict(overrides)
@@ -84,6 +94,7 @@ def write_study(
     if len(about.members) > 1:  # its members, or some of them, are fused anew
         kept = asked if isinstance(asked := about.study.get("ensemble"), dict) else {}
         study["ensemble"] = kept | {"max_members": len(about.members), "weights": None, "augment": 0}
+        study["ensemble"]["max_latency_ms"] = max_latency_ms
     (path := folder / "study.yaml").write_text(yaml.safe_dump(study, sort_keys=False, default_style=None), "utf-8")
     return path, overrides | {"mlflow.uri": registry.uri, "mlflow.experiment": about.experiment}
 

@@ -8,14 +8,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from ..analysis.gate import Contestant, Rules, Ruling, judge
+from ..analysis.gate import Rules, Ruling, judge
 from ..boxes.detections import DetectionSet
 from ..data.classes import among, class_table
 from ..data.dataset import Dataset
 from ..data.gathering import Known
 from ..data.ledger import HELD_OUT
+from ..deploy.apart import detect, detect_with
 from ..deploy.bundle import Bundle
-from ..deploy.model import Model
 from ..records.entries import safe_name
 from ..records.lineage import CODE, Lineage, write_lineage
 from ..records.packaging import save_model
@@ -23,7 +23,6 @@ from ..records.registry import BUNDLE, LINEAGE, Candidate, Decision, Registry, V
 from ..store.keys import digest
 from ..store.store import Store
 from ..study.plan import Plan
-from ..study.trainers import search_folder
 from .publishing import upload
 from .shipping import shipment_of
 
@@ -55,8 +54,15 @@ class Challenger:
         return self.plan.folder / "model"
 
     @property
-    def latency_ms(self) -> float | None:
-        return self.summary[self.summary["shipped"]]["latency_ms"]
+    def latency_ms(self) -> float:
+        """The bundle's own; but the trials' where only they could use the GPU, and so were chosen by another clock."""
+        served, winner = Bundle.read(self.bundle).card["latency"], self.summary[self.summary["shipped"]]
+        devices = {trial["latency_device"] for trial in self.summary["trials"]} - {None}
+        return served["ms"] if devices <= {served["device"]} else winner["latency_ms"] or served["ms"]
+
+    @property
+    def candidates(self) -> int:
+        return len({trial["training"] for trial in self.summary["trials"] if trial["status"] == "ok"})
 
     @contextmanager
     def packaged(self, replaced: Bundle | None = None) -> Iterator[Candidate]:
@@ -100,15 +106,16 @@ def deciding(store: Store, registry: Registry, experiment: str) -> Iterator[None
 
 def contest(registry: Registry, champion: Champion, challenger: Challenger, held_out: Dataset, rules: Rules) -> Ruling:
     """Both run as the bundles that would be served."""
-    search_folder(champion.lineage.folder / CODE)
-    bundles = registry.fetch(champion.version, BUNDLE), challenger.bundle
+    ledgers = champion.known.ledger, challenger.known.ledger
     return judge(
         held_out.with_boxes(challenger.plan.study.file.score_boxes),
-        *(_contestant(bundle, held_out, rules.metric) for bundle in bundles),
+        _boxes_of(registry.fetch(champion.version, BUNDLE), held_out, champion.lineage.folder / CODE),
+        _boxes_of(challenger.bundle, held_out),
         rules,
         latency_ms=challenger.latency_ms,
         earlier=champion.known.ledger.marks(held_out, *HELD_OUT),
         known_classes=among(held_out.classes, [category.name for category in champion.known.classes]),
+        trained_cameras={entry.camera for ledger in ledgers for entry in ledger.among("train") if entry.labels},
     )
 
 
@@ -150,9 +157,10 @@ def decision_of(result: Result, folder: Path, *attached: Path) -> Decision:
     return Decision(result.outcome, result.reason, metrics, files)
 
 
-def _contestant(bundle: Path, data: Dataset, metric: str) -> Contestant:
-    model = Model(bundle, trust_code=True)  # the user's own, like the study that made it
-    found = DetectionSet.stack(list(model.stream(image.path for image in data.images)))
-    labels = class_table(model.classes, data.classes)[found.flat.labels]
-    renumbered = DetectionSet(found.flat.but(labels=labels), found.offsets)
-    return Contestant(renumbered.where(labels >= 0), model.bundle.card["thresholds"].get(metric))
+def _boxes_of(folder: Path, data: Dataset, code: Path | None = None) -> DetectionSet:
+    """`code` holds the user's modules as they were when this bundle was made."""
+    bundle, paths = Bundle.read(folder), [image.path for image in data.images]
+    apart = code if code and code.is_dir() and any(member.plugins for member in bundle.members) else None
+    found = detect_with(apart, folder, paths) if apart else detect(folder, paths)
+    labels = class_table(bundle.classes, data.classes)[found.flat.labels]
+    return DetectionSet(found.flat.but(labels=labels), found.offsets).where(labels >= 0)

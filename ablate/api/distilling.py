@@ -15,11 +15,13 @@ from ..data.facts import digest_of, inspect_images
 from ..data.ledger import HELD_OUT, thumbnails_of
 from ..data.readers.labels import counted, some
 from ..data.resplitting import would_leak
-from ..data.unlabelled import encoded_frames, frame_files
+from ..data.unlabelled import MODEL_LABELLED, encoded_frames, frame_files
 from ..data.writing import coco_entries, encode_coco
 from ..deploy.model import Model
 from ..errors import InputError
+from ..records.lineage import Lineage
 from ..records.location import tracking_uri
+from ..records.registry import LINEAGE, is_registry_uri, part_of
 from ..store.code import code_key
 from ..store.keys import digest, digest_images
 from ..store.store import Store
@@ -30,8 +32,6 @@ from .planning import open_store
 from .prediction import locate_model
 from .running import run
 
-FOLDER = "model-labelled"  # in the results folder
-FACTOR, WITHOUT, WITH = "frames", "none", "model-labelled"
 DOUBTFUL = 0.5  # of the threshold: a box between that and the threshold is neither object nor background
 
 
@@ -60,12 +60,18 @@ def distill(
     if any("data" in keys for keys in (loaded.base, *(factor.keys for factor in loaded.factors))):
         raise InputError(f"{study}: it varies `data`, and so does distillation. Keep one choice of data.")
     files = frame_files([frames] if isinstance(frames, str | Path) else frames)
-    bundle = locate_model(
-        teacher, tracking_uri=tracking_uri(store.local_results, loaded.file.mlflow.uri, loaded.folder)
-    )
+    uri = tracking_uri(store.local_results, loaded.file.mlflow.uri, loaded.folder)
+    bundle = locate_model(teacher, tracking_uri=uri)
     model, labelled = Model(bundle, trust_code=trust_code), load_splits(loaded, store).whole
+    if is_registry_uri(teacher):
+        ledger = Lineage.read(part_of(str(teacher), uri, LINEAGE)).known().ledger
+        if seen := sum(int(ledger.marks(labelled.split(split), "train").sum()) for split in HELD_OUT):
+            raise InputError(
+                f"{teacher} trained on {seen:,} of the images that {study} holds out, so both would look better than "
+                "they are. Give the study the teacher's split, and its results folder."
+            )
 
-    target = store.results.within(FOLDER)
+    target = store.results.within(MODEL_LABELLED)
     contents = [facts.digest for facts in inspect_images([*map(str, files)])]
     known = [digest_images(labelled.split(split)) for split in ("train", *HELD_OUT)]
     key = digest(model.bundle.key, contents, every, known, str(labelled.classes), code_key(Model.__module__))
@@ -80,8 +86,11 @@ def distill(
 
     labels = f"{target.address}/{key}.json"
     sources = [source.model_dump(mode="json", exclude_defaults=True) for source in loaded.file.data]
-    levels = {WITHOUT: {}, WITH: {"data": [*sources, {"path": labels, "split": "train", "camera": FOLDER}]}}
-    asked = {"name": f"{loaded.name}-distilled", "ensemble": False, f"factors.{FACTOR}": levels}
+    levels = {
+        "none": {},
+        MODEL_LABELLED: {"data": [*sources, {"path": labels, "split": "train", "camera": MODEL_LABELLED}]},
+    }
+    asked = {"name": f"{loaded.name}-distilled", "ensemble": False, "factors.frames": levels}
     if not any(member.plugins for member in model.bundle.members):  # a study runs no baseline that names code
         asked["baselines.teacher"] = str(bundle)
     summary = run(

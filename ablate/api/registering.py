@@ -38,7 +38,7 @@ def register_winner(plan: Plan, summary: dict[str, Any], uri: str, observer: Obs
             open_registry(uri, name, create=True) as registry,
             deciding(plan.store, registry, file.mlflow.experiment or file.name),
         ):
-            if not (decided := registry.decided(key)):
+            if not (decided := registry.decided(key, undone_too=False)):
                 decided = _offer(registry, plan, summary, key, observer)
             (version, reason), champion = decided, registry.champion()
     except Exception as error:  # the study's results must not be lost with it
@@ -54,7 +54,8 @@ def _key_of(plan: Plan, summary: dict[str, Any]) -> str:
     shipment = shipment_of(plan, summary)
     members = [(trial.training.key, flatten(trial.recipe)) for trial in shipment.trials]
     scored = [digest_data(split) for split in plan.splits.scored.values()]
-    return digest(members, shipment.weights, shipment.iou, shipment.settings.precision, scored, summary["metric"])
+    judged_by = summary["metric"], latency_limit(plan.study.file)
+    return digest(members, shipment.weights, shipment.iou, shipment.settings.precision, scored, judged_by)
 
 
 def _offer(
@@ -75,8 +76,7 @@ def _offer(
     limit = challenger.max_latency_ms or champion.lineage.about.max_latency_ms
     remembering = replace(known, ledger=known.ledger.after(champion.known.ledger))
     challenger = replace(challenger, known=remembering, max_latency_ms=limit)
-    trainings = {trial["training"] for trial in summary["trials"] if trial["status"] == "ok"}
-    rules = Rules(detector_metric(file.metric), max_latency_ms=limit, candidates=len(trainings))
+    rules = Rules(detector_metric(file.metric), max_latency_ms=limit, candidates=challenger.candidates)
     ruling = contest(registry, champion, challenger, held_out, rules)
     outcome, gate = "promoted" if ruling.promote else "kept", gate_of(ruling, rules, challenger)
     result = Result(registry.name, outcome, ruling.reason, previous=current.number, gate=gate)
@@ -89,9 +89,9 @@ def _held_out_from_both(champion: Known, challenger: Known) -> Dataset:
     """The two may have split their data differently, and the study may lack some of the champion's cameras."""
     gathered = gather(challenger.sources, champion)
     data, theirs, ours = gathered.data, champion.ledger, challenger.ledger
-    if lost := gathered.lost_cameras([data.images[at] for at in np.flatnonzero(~theirs.marks(data, "train"))]):
+    if lost := gathered.losses([data.images[at] for at in np.flatnonzero(~theirs.marks(data, "train"))]):
         raise InputError(
-            f"{lost[0].text} So the gate cannot compare this study with the champion. Bring them back, or register "
+            f"{lost[0].text} So the gate cannot compare this study with the champion. Restore that data, or register "
             "under another name with `mlflow.model`."
         )
     only_theirs = np.flatnonzero(theirs.marks(data, *HELD_OUT) & ~ours.marks(data, "train", *HELD_OUT))

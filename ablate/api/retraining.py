@@ -1,5 +1,6 @@
 """`ablate retrain` and `ablate rollback`: keeping a registered model the best as labelled data arrives."""
 
+import shlex
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
@@ -10,11 +11,10 @@ from typing import Any
 import numpy as np
 
 from ..analysis.gate import Rules
-from ..data.arrivals import SETTLE_SECONDS, StillCopyingError, reachable, when_settled
-from ..data.dataset import Dataset
-from ..data.gathering import Gathered, Known, gather
+from ..data.arrivals import SETTLE_SECONDS, StillCopyingError
+from ..data.gathering import Gathered, Known, gather_settled
 from ..data.ledger import HELD_OUT, ledger_of
-from ..data.readers.labels import counted, some
+from ..data.readers.labels import counted
 from ..data.resplitting import resplit
 from ..data.sources import Source
 from ..errors import InputError
@@ -64,7 +64,7 @@ def retrain(
 
     `search` is a number of learning rates to try. docs/retraining.md describes the rest, and the result.
     """
-    check_request(set or {}, search, margin=margin, max_latency_ms=max_latency_ms, settle=settle)
+    check_request(set or {}, search, max_latency_ms, margin=margin, settle=settle)
     request = _Request(given_sources(data), set or {}, address, search, margin, max_latency_ms, retired, settle, force)
     store = open_store(results)
     with open_registry(tracking_uri(store.local_results, mlflow), name) as registry, ExitStack() as stack:
@@ -106,9 +106,8 @@ def _retrain(registry: Registry, store: Store, request: _Request, observer: Obse
     result = Result(registry.name, "unchanged", "", number, number)
     with deciding(store, registry, about.experiment):
         pass  # which tidies up after a kill, also when there is nothing else to do
-    watched = [*request.sources, *filter(reachable, about.sources)]
     try:
-        gathered = when_settled(watched, lambda: gather(request.sources, champion.known), request.settle, observer.note)
+        gathered = gather_settled(request.sources, champion.known, request.settle, observer.note)
     except StillCopyingError as error:
         return replace(result, reason=f"Files are still being copied in, such as {error}.", busy=True)
     result = replace(result, changes=gathered.changes)
@@ -121,13 +120,15 @@ def _retrain(registry: Registry, store: Store, request: _Request, observer: Obse
     notes = problem_notes(gathered.data.problems) + notes
     if not request.force and not any(data.images[at].split for at in np.flatnonzero(gathered.changed)):
         return replace(result, reason="Every new image is too like one in the other split to be used.", notes=notes)
-    _refuse_losses(gathered, held_out, request.retired)
+    for loss in (loss for loss in gathered.losses(held_out.images) if loss.name not in request.retired):
+        raise InputError(f"{loss.text} Give that data with --data, or pass --retired {shlex.quote(loss.name)}.")
     for camera, count in gathered.changes.items():
         observer.note(f"Camera {camera}: {counted(count['new'], 'new image')}, {count['corrected']:,} corrected.")
     for note in notes:
         observer.warn(note)
 
-    study, overrides = write_study(registry, store, champion.lineage, used, request.overrides, request.search)
+    limit = request.max_latency_ms or about.max_latency_ms
+    study, overrides = write_study(registry, store, champion.lineage, used, request.overrides, request.search, limit)
     results = store.results.address
     summary = run(study, set=overrides, results=results, address=request.address, observer=observer)
     with prepared(study, None, overrides, results, None, False, as_last_run=True) as (maker, _):
@@ -137,14 +138,13 @@ def _retrain(registry: Registry, store: Store, request: _Request, observer: Obse
     challenger = Challenger(plan, summary, known, gathered.key, about.max_latency_ms)
     result = replace(result, outcome="kept", notes=notes)
     if summary["export"] is None:
-        causes = [summary.get("export_error"), *(trial["cause"] for trial in summary["trials"])]
+        causes = [summary.get("export_error"), *(trial["cause"] for trial in summary["trials"]), *summary["notes"][-1:]]
         result = replace(result, reason=f"There is no challenger. {next(filter(None, causes), '')}")
         if summary["best"] or any(trial["status"] in ("failed", "stopped") for trial in summary["trials"]):
             return replace(result, failed=True)  # its cause may pass, so the next run tries again
     else:
         observer.note(f"Comparing with version {number}, on {counted(len(held_out), 'held-out image')}.")
-        limit = request.max_latency_ms or about.max_latency_ms
-        rules = Rules(summary["metric"], request.margin, limit, request.search * len(plan.study.file.seeds))
+        rules = Rules(summary["metric"], request.margin, limit, challenger.candidates)
         ruling = contest(registry, champion, challenger, held_out, rules)
         outcome = "promoted" if ruling.promote else "kept"
         result = replace(result, outcome=outcome, reason=ruling.reason, gate=gate_of(ruling, rules, challenger))
@@ -160,22 +160,10 @@ def _retrain(registry: Registry, store: Store, request: _Request, observer: Obse
 def _nothing_to_try(registry: Registry, gathered: Gathered) -> str | None:
     if not gathered.changes:
         return "No image is new, and no label has been corrected."
-    if not (decided := registry.decided(gathered.key)):
+    if not (decided := registry.decided(gathered.key, undone_too=True)):
         return None
     version, reason = decided
     if version is None:
         return f"A challenger trained on this very data was refused; --force tries again. {reason}"
     fate = "was rolled back" if ROLLED_BACK in version.tags else "is no longer the champion"
     return f"This very data gave version {version.number}, which {fate}; --force tries again."
-
-
-def _refuse_losses(gathered: Gathered, held_out: Dataset, retired: Collection[str]) -> None:
-    """The gate cannot see a camera or a class get worse once it has gone from the data."""
-    for lost in gathered.lost_cameras(held_out.images):
-        if lost.camera not in retired:
-            raise InputError(f"{lost.text} Give their new place with --data, or name the camera with --retired.")
-    if gathered.lost_classes and not retired:
-        raise InputError(
-            f"The champion detects {some(gathered.lost_classes)}, which no image now labels. If a class was renamed, "
-            "give it its old name back, or run a new study."
-        )

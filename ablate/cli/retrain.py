@@ -33,7 +33,7 @@ def retrain(
     ] = None,
     max_latency_ms: Annotated[float | None, typer.Option(help="In place of the limit of the champion's study.")] = None,
     retired: Annotated[
-        list[str] | None, typer.Option(metavar="CAMERA", help="Go on although this camera's images are gone.")
+        list[str] | None, typer.Option(metavar="NAME", help="A camera or a class that is gone from the data.")
     ] = None,
     settle: Annotated[float, typer.Option(metavar="SECONDS", help="Wait until no file has changed for so long.")] = 5.0,
     force: Annotated[bool, typer.Option("--force", help="Also on data that has been tried before.")] = False,

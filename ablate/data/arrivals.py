@@ -2,14 +2,16 @@
 
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 from ..errors import InputError
-from .frames import VIDEO_SUFFIXES
+from .dataset import Image
+from .frames import VIDEO_SUFFIXES, video_and_frame
 from .load import locate
+from .mirror import with_addresses
 from .pixels import IMAGE_SUFFIXES
 from .readers.tree import Tree, split_of_folder, suffix_of, walk
 from .sources import Source
@@ -18,6 +20,7 @@ T = TypeVar("T")
 
 SETTLE_SECONDS = 5.0
 MAX_WAITS = 12
+CLOCK_TICK = 0.02  # seconds by which a file's time may lag behind the clock
 
 _PICTURES = {*IMAGE_SUFFIXES, *VIDEO_SUFFIXES}
 _LABELS = {".json", ".xml", ".txt", ".csv", ".tsv", ".odgt", ".yaml", ".yml", ".names"}
@@ -63,32 +66,49 @@ def reachable(source: Source) -> bool:
     return True
 
 
-def when_settled(sources: Sequence[Source], read: Callable[[], T], seconds: float, note: Callable[[str], None]) -> T:
-    """Reads once no file has changed for `seconds`, and again if one changes meanwhile."""
-    before = _stamps(sources)
+def when_settled(
+    sources: Sequence[Source],
+    read: Callable[[], T],
+    images_of: Callable[[T], Sequence[Image]],
+    seconds: float,
+    note: Callable[[str], None],
+) -> T:
+    """Reads until no label file, and no image that was used, has changed for `seconds`.
+
+    Frames that nobody has labelled may keep coming.
+    """
+    before: Stamps = {}
     for waits in range(MAX_WAITS):
-        age = time.time() - max((changed for _, changed in before.values()), default=0)
-        if age < seconds:
-            if not waits:
-                note("The data has just changed. Waiting for the copying to end.")
-            time.sleep(seconds - max(age, 0))  # a file server's clock may be ahead
+        started, failure = time.time(), None
         try:
             result = read()
-        except InputError:
-            if (after := _stamps(sources)) == before:
-                raise
-        else:
-            if (after := _stamps(sources)) == before:
-                return result
-        changing, before = min(before.items() ^ after.items())[0], after
-    raise StillCopyingError(str(changing))
+            used = {frame[0] if (frame := video_and_frame(i.path)) else Path(i.path) for i in images_of(result)}
+            stamps = _stamps({*_files(sources, _LABELS), *used})
+        except InputError as error:
+            failure, stamps = error, _stamps(_files(sources, _LABELS | _PICTURES))
+        newest = max(stamps, key=lambda file: stamps[file][1], default=None)
+        if newest is None or stamps[newest][1] < started - seconds - CLOCK_TICK or stamps == before:
+            if failure:
+                raise failure
+            return result
+        if not waits:
+            note("The data has just changed. Waiting for the copying to end.")
+        time.sleep(
+            min(max(stamps[newest][1] + seconds - time.time(), 0), seconds)
+        )  # a file server's clock may be ahead
+        before = stamps
+    raise StillCopyingError(with_addresses(str(newest)))
 
 
-def _stamps(sources: Sequence[Source]) -> Stamps:
+def _files(sources: Sequence[Source], suffixes: set[str]) -> list[Path]:
+    roots = {Tree(locate(path)).root for path in {source.path for source in sources}}
+    return [root / name for root in roots for name in walk(root) if suffix_of(name) in suffixes]
+
+
+def _stamps(files: Iterable[Path]) -> Stamps:
     stamps = {}
-    for root in {Tree(locate(path)).root for path in {source.path for source in sources}}:
-        for name in (name for name in walk(root) if suffix_of(name) in _PICTURES | _LABELS):
-            with suppress(FileNotFoundError):
-                status = (root / name).stat()
-                stamps[root / name] = status.st_size, status.st_ctime  # a copy may keep the time of modification
+    for file in files:
+        with suppress(FileNotFoundError):
+            status = file.stat()
+            stamps[file] = status.st_size, status.st_ctime  # a copy may keep the time of modification
     return stamps

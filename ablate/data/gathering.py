@@ -1,7 +1,7 @@
 """A model's earlier data and what has arrived since, as one data set that holds each image once."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,13 +13,14 @@ import numpy as np
 
 from ..boxes.detections import Array
 from ..errors import InputError
-from .arrivals import by_camera, reachable
+from .arrivals import by_camera, reachable, when_settled
 from .dataset import Category, Dataset, Image
 from .facts import digest_of
 from .groups import members
 from .ledger import HELD_OUT, Ledger, label_keys
 from .load import join_sources, read_source
 from .merging import unite_classes, with_classes
+from .readers.labels import class_key
 from .readers.text import contains
 from .sources import Source
 
@@ -31,10 +32,11 @@ class Known:
     sources: tuple[Source, ...]
     classes: tuple[Category, ...]
     ledger: Ledger
+    shown: tuple[str, ...] = ()  # the classes that had objects
 
 
 class Loss(NamedTuple):
-    camera: str
+    name: str  # of a camera or a class
     text: str
 
 
@@ -45,7 +47,6 @@ class Gathered:
     sources: tuple[Source, ...]
     source_of: Array  # [images]
     thumbnails: dict[str, bytes]
-    lost_classes: list[str]
 
     @cached_property
     def labels(self) -> list[str]:
@@ -71,8 +72,8 @@ class Gathered:
             found.setdefault(image.camera, {"new": 0, "corrected": 0})["corrected" if had_labels else "new"] += 1
         return dict(sorted(found.items()))
 
-    def lost_cameras(self, held_out: Sequence[Image]) -> list[Loss]:
-        """Those with under half as many held-out images as the model had."""
+    def losses(self, held_out: Sequence[Image]) -> list[Loss]:
+        """What the gate could no longer see get worse: cameras with under half their held-out images, and classes."""
         ledger, losses = self.known.ledger, []
         before = [entry for entry in ledger.among(*HELD_OUT) if entry.labels]
         now = Counter((ledger.by_digest.get(image.digest) or image).camera for image in held_out)
@@ -81,7 +82,19 @@ class Gathered:
                 place = self.known.sources[before[own[0]].source].place
                 text = f"{place}: only {now[camera]} of the {len(own)} held-out images of the camera {camera} are left."
                 losses.append(Loss(camera, text))
+        left = set(map(class_key, shown_classes(self.data)))
+        for name in (name for name in self.known.shown if class_key(name) not in left):
+            losses.append(Loss(name, f'No image now shows the class "{name}", which the champion detects.'))
         return losses
+
+
+def shown_classes(data: Dataset) -> tuple[str, ...]:
+    return tuple(data.classes[label].name for label in np.unique(data.objects.flat.labels))
+
+
+def gather_settled(given: Sequence[Source], known: Known, seconds: float, note: Callable[[str], None]) -> Gathered:
+    watched = [*given, *filter(reachable, known.sources)]
+    return when_settled(watched, lambda: gather(given, known), lambda found: found.data.images, seconds, note)
 
 
 def gather(given: Sequence[Source], known: Known) -> Gathered:
@@ -112,9 +125,8 @@ def gather(given: Sequence[Source], known: Known) -> Gathered:
 
     classes = unite_classes([known.classes, data.classes])
     data = with_classes(replace(data, images=tuple(map(named, data.images, source_of))), classes)
-    lost = [category.name for category, used in zip(known.classes, data.labelled.any(axis=0), strict=False) if not used]
     used, source_of = np.unique(source_of, return_inverse=True)
-    return Gathered(known, data, tuple(sources[index] for index in used), source_of, thumbnails, lost)
+    return Gathered(known, data, tuple(sources[index] for index in used), source_of, thumbnails)
 
 
 def _each_once(data: Dataset, source_of: Array) -> Array:

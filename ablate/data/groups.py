@@ -43,13 +43,14 @@ def assign_groups(images: Sequence[Image], thumbnails: Mapping[str, bytes]) -> t
     pairs = near_duplicate_pairs([thumbnails[images[index].digest] for index in stills])
     near = [(stills[first], stills[second]) for first, second in pairs.tolist()]
 
-    # A fixed camera can chain most images into one set, which no split could divide. It is treated as a clip.
+    # A fixed camera can chain most of its images into one set, which no split could divide. It is treated as a clip.
     component = _components(len(images), near)
-    largest = np.flatnonzero(component == np.bincount(component).argmax())
-    joining = near
-    if len(largest) > max(ENOUGH_CLIPS, len(images) / 2):
-        joining = [pair for pair in near if component[pair[0]] != component[largest[0]]]
-        sets += _blocks(sorted(largest.tolist(), key=lambda index: natural(images[index].name)))
+    fixed = {_most_of(component, ENOUGH_CLIPS)}
+    fixed |= {_most_of(component[own], 2 * BLOCKS) for own in members(image.camera for image in images).values()}
+    joining = [pair for pair in near if component[pair[0]] not in fixed]
+    for chain in sorted(number for number in fixed if number is not None):
+        frames = np.flatnonzero(component == chain).tolist()
+        sets += _blocks(sorted(frames, key=lambda index: natural(images[index].name)))
 
     component = _components(len(images), _chain(sets) + same + joining)
     names: dict[int, str] = {}
@@ -106,6 +107,12 @@ def members(keys: Iterable[str]) -> dict[str, list[int]]:
 
 def natural(name: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
+
+
+def _most_of(numbers: Array, more_than: int) -> int | None:
+    """The number that over half are, if there is one."""
+    counts = np.bincount(numbers)
+    return int(counts.argmax()) if counts.max() > max(more_than, len(numbers) / 2) else None
 
 
 def _blocks(frames: Sequence[int]) -> list[list[int]]:

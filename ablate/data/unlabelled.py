@@ -11,6 +11,7 @@ from .load import locate
 from .pixels import IMAGE_SUFFIXES
 from .readers.tree import suffix_of, walk
 
+MODEL_LABELLED = "model-labelled"  # the camera of such frames in a study, and their folder in the results
 JPEG_QUALITY = 95
 
 

@@ -13,7 +13,7 @@ from pydantic import StringConstraints
 from ..data.arrivals import by_camera
 from ..data.dataset import Category, Dataset
 from ..data.facts import THUMBNAIL
-from ..data.gathering import Known
+from ..data.gathering import Known, shown_classes
 from ..data.ledger import Entry, Ledger, ledger_of
 from ..data.mirror import with_addresses
 from ..data.sources import Source
@@ -46,6 +46,7 @@ class Parent(Section):
 class Description(Section):
     members: tuple[Parent, ...]
     classes: tuple[Category, ...]
+    shown: tuple[str, ...] = ()
     sources: tuple[Source, ...]
     study: dict[str, Any]
     experiment: str
@@ -65,7 +66,7 @@ class Lineage:
         with np.load(self.folder / _IMAGES, allow_pickle=False) as archive:
             columns = [archive[name].tolist() for name in Entry._fields[:-1]]
             entries = tuple(map(Entry, *columns, map(bytes, archive["thumbnail"])))
-        return Known(self.about.sources, self.about.classes, Ledger(entries))
+        return Known(self.about.sources, self.about.classes, Ledger(entries), self.about.shown)
 
     def put_in(self, store: Store, member: Parent) -> str:
         """Stores a member as a finished training, and returns the key for `train.start_from`."""
@@ -102,6 +103,7 @@ def write_lineage(
     about = Description(
         members=tuple(map(parent, members)),
         classes=known.classes,
+        shown=shown_classes(plan.splits.whole),
         sources=known.sources,
         study={key: study.document.value[key] for key in CARRIED_KEYS if key in study.document.value}
         | {"metric": detector_metric(file.metric)},

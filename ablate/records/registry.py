@@ -79,6 +79,10 @@ def is_registry_uri(model: object) -> bool:
 
 def bundle_of(uri: str, tracking_uri: str) -> Path:
     """The bundle of `models:/NAME@ALIAS` or `models:/NAME/VERSION`, on this machine."""
+    return part_of(uri, tracking_uri, BUNDLE)
+
+
+def part_of(uri: str, tracking_uri: str, part: str) -> Path:
     if not (parts := _URI.fullmatch(uri)):
         raise InputError(f"{uri}: write models:/NAME@{CHAMPION}, or models:/NAME/VERSION.")
     name, alias, number = parts.groups()
@@ -89,7 +93,7 @@ def bundle_of(uri: str, tracking_uri: str) -> Path:
             raise InputError(
                 f"{uri}: that model has no such {'alias' if alias else 'version'}. `ablate ui` lists them."
             )
-        return registry.fetch(version, BUNDLE)
+        return registry.fetch(version, part)
 
 
 @contextmanager
@@ -168,12 +172,15 @@ class Registry:
             self._crown(run, number := self._register(model, replaces, decision.reason, experiment, run.run_id))
         return number
 
-    def decided(self, key: str) -> tuple[Version | None, str] | None:
-        """If this was tried before: the version that it became, if any, and the reason given then."""
+    def decided(self, key: str, *, undone_too: bool) -> tuple[Version | None, str] | None:
+        """If this was tried before: the version that it became, if any, and the reason given then.
+
+        A loss to a version that has been rolled back counts only with `undone_too`.
+        """
         versions, champion = self.versions(), self.champion()
         served = {one.tags.get(REPLACES) for one in versions.values()} | {champion and str(champion.number)}
         for _, one in sorted(versions.items(), reverse=True):
-            if REFUSED + key in one.tags:
+            if REFUSED + key in one.tags and (undone_too or ROLLED_BACK not in one.tags):
                 return None, one.tags[REFUSED + key]
             if one.tags.get(KEY) == key and (str(one.number) in served or ROLLED_BACK in one.tags):
                 return one, one.reason

@@ -11,6 +11,7 @@ from ..data.dataset import Dataset, Problem
 from ..data.load import load_dataset
 from ..data.snapshot import is_snapshot, read_snapshot
 from ..data.sources import Source
+from ..data.unlabelled import MODEL_LABELLED
 from ..errors import InputError, suggest
 from ..metrics.catalog import metric_named
 from ..store.keys import digest_data
@@ -69,7 +70,8 @@ class Splits:
         scored_groups = {group for content, group in groups if content in scored}
         own = {image.digest for image in self.whole.split("train").images} - scored
         barred = {content for content, group in groups if group in scored_groups} - own
-        unseen = np.flatnonzero([image.digest not in barred for image in data.images])
+        # Model-labelled frames have been compared with each scored image, which spares those of a fixed camera.
+        unseen = np.flatnonzero([i.digest not in barred or i.camera == MODEL_LABELLED for i in data.images])
         if leaked := len(data) - len(unseen):
             self.notes.append(f"{sources[0].path}: {leaked} images are left out of training, being in a scored group.")
         return data.take(unseen)

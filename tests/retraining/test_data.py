@@ -7,12 +7,12 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from learning import picture, write_camera
+from learning import picture, write_camera, write_fixed_camera
 
 from ablate.data import arrivals
-from ablate.data.arrivals import StillCopyingError, by_camera, when_settled
+from ablate.data.arrivals import StillCopyingError, by_camera
 from ablate.data.coco_export import write_coco
-from ablate.data.gathering import Known, gather
+from ablate.data.gathering import Known, gather, gather_settled
 from ablate.data.ledger import Ledger, label_keys, ledger_of
 from ablate.data.load import load_dataset
 from ablate.data.resplitting import resplit
@@ -60,16 +60,11 @@ def test_held_out_images_and_their_like_stay_out_of_training_whatever_the_files_
 
 
 def test_a_fixed_camera_goes_on_learning(tmp_path):
-    def frames(folder, span):
-        write_camera(folder, 0, span)
-        for number in span:
-            pixels = picture(0, 1) + np.random.default_rng(number).integers(0, 40, (128, 160, 1), np.uint8)
-            cv2.imwrite(str(folder / "images" / f"{number}.png"), pixels)
-        return folder
-
-    _, _, known = arrive(NOTHING, frames(tmp_path / "door", range(60)))
-    gathered, data, _ = arrive(known, frames(tmp_path / "door", range(60, 120)))
-    assert len(numbers(data, "train") & set(range(60, 120))) > 25
+    _, _, known = arrive(NOTHING, write_camera(tmp_path / "till", 1, range(70)))
+    _, data, known = arrive(known, write_fixed_camera(tmp_path / "door", range(60)))
+    assert sum(image.camera == "door" for image in data.split("val").images) == 12
+    gathered, data, _ = arrive(known, write_fixed_camera(tmp_path / "door", range(60, 120)))
+    assert len(numbers(data, "train") & set(range(70, 120))) > 25
     assert any("look alike" in note for note in resplit(gathered, {})[1])
 
 
@@ -147,25 +142,23 @@ def test_half_copied_images_and_missing_yolo_labels_are_not_learnt(tmp_path):
 def test_reading_waits_for_a_copy_to_end(tmp_path, monkeypatch):
     sources = [Source(path=write_camera(tmp_path, 0, range(10)))]
     whole = (file := tmp_path / "labels.json").read_bytes()
+    (late := tmp_path / "images" / "9.png").rename(aside := tmp_path / "images" / ".9.png")
     file.write_bytes(whole[:500])
-    with pytest.raises(InputError, match=r"labels\.json"):  # a copy that has stalled
-        when_settled(sources, lambda: gather(sources, NOTHING), 0, print)
 
-    def read_as_the_copy_goes_on():
-        try:
-            return gather(sources, NOTHING)
-        finally:
-            if file.read_bytes() != whole:
-                file.write_bytes(whole[: len(file.read_bytes()) + 3000])
+    def settled(*steps, each_wait=lambda: None):
+        """The copy makes one step during each wait."""
+        steps = iter(steps)
+        monkeypatch.setattr(arrivals.time, "sleep", lambda _: next(steps, each_wait)())
+        return gather_settled(sources, NOTHING, 600, print)
 
-    assert len(when_settled(sources, read_as_the_copy_goes_on, 0.01, print).data) == 10
+    with pytest.raises(InputError, match=r"labels\.json"):  # it has stalled
+        settled()
+    steps = lambda: file.write_bytes(whole[:900]), lambda: file.write_bytes(whole), lambda: aside.rename(late)
+    assert len(settled(*steps).data) == 10
     with pytest.raises(StillCopyingError, match=r"labels\.json"):
-        when_settled(sources, lambda: file.write_bytes(file.read_bytes() + b" "), 0, print)
-
-    slept = []
-    monkeypatch.setattr(arrivals.time, "sleep", slept.append)
-    when_settled(sources, lambda: None, 600, print)
-    assert slept == [pytest.approx(600, abs=30)]
+        settled(each_wait=lambda: file.write_bytes(file.read_bytes() + b" "))
+    unlabelled = (tmp_path / "images" / f"live{number}.png" for number in range(99))
+    assert len(settled(each_wait=lambda: shutil.copy(late, next(unlabelled))).data) == 10
 
 
 @pytest.mark.parametrize("name", ["pedestrians", "pose", "formats/crowdhuman_odgt"])

@@ -4,13 +4,17 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from learning import picture, write_study
+from learning import picture, write_camera, write_fixed_camera, write_study
 from simulated import SIZE
 
 from ablate import load_dataset
 from ablate.api.distilling import distill
-from ablate.data.unlabelled import encoded_frames
+from ablate.data.sources import Source
+from ablate.data.unlabelled import MODEL_LABELLED, encoded_frames
 from ablate.errors import InputError
+from ablate.store.store import Store
+from ablate.study.splits import load_splits
+from ablate.study.study import load_study
 
 
 @pytest.mark.slow
@@ -42,6 +46,23 @@ def test_a_student_learns_from_frames_but_not_from_held_out_ones(site):
     assert run(frames)["trainings"] == {"run": 0, "reused": 2}
     with pytest.raises(InputError, match="every frame"):
         run(frames / "22.png")
+    other = write_camera(site.folder / "other", 0, trained[:5])
+    study = write_study(
+        site.folder, [{"path": str(other), "split": "val"}, {"path": str(write_camera(site.folder / "more", 1))}]
+    )
+    with pytest.raises(InputError, match="trained on 5 of"):
+        run(frames)
+
+
+def test_frames_of_a_fixed_camera_are_trained_on(tmp_path):
+    door = [write_fixed_camera(tmp_path / name, span) for name, span in (("a", range(8)), ("b", range(8, 12)))]
+    sources = (Source(path=door[0], split="train"), Source(path=door[1], split="val"))
+    sources += (Source(path=write_camera(tmp_path / "till", 1, range(30))),)
+    frames = Source(path=write_fixed_camera(tmp_path / "c", range(20, 26)), split="train", camera=MODEL_LABELLED)
+    study = write_study(tmp_path, [source.model_dump(mode="json") for source in sources])
+    splits = load_splits(load_study(study), Store(tmp_path / "store"))
+    without, added = (len(splits.trained[splits.training_set(each, 1)]) for each in (None, (*sources, frames)))
+    assert added - without == 6
 
 
 def test_a_video_gives_one_frame_in_so_many_seconds(tmp_path):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from simulated import candidates, objects
 
-from ablate.analysis.gate import Contestant, Rules, judge
+from ablate.analysis.gate import Rules, judge
 from ablate.boxes.detections import Detections, DetectionSet
 from ablate.data.dataset import Category, Dataset, Image
 from ablate.metrics.matches import match
@@ -18,10 +18,10 @@ def cameras(*counts, group_size=1):
     return Dataset("", (Category(1, "person"),), images, DetectionSet.stack(truth), np.ones((len(images), 1), bool))
 
 
-def model(qualities, stream=0, threshold=None):
+def model(qualities, stream=0):
     """One quality for each image, and one box for each object that it finds."""
     found = [candidates(number, quality, stream)[::3] for number, quality in enumerate(qualities)]
-    return Contestant(DetectionSet.stack(found), threshold)
+    return DetectionSet.stack(found)
 
 
 def test_a_model_is_not_better_than_itself():
@@ -29,11 +29,11 @@ def test_a_model_is_not_better_than_itself():
     assert (ruling.promote, ruling.overall.low, ruling.overall.high) == (False, 0, 0)
 
 
-@pytest.mark.parametrize(("metric", "threshold"), [("ap", None), ("mmr", None), ("count_mae", 0.6)])
-def test_better_means_the_metrics_own_direction(metric, threshold):
-    data, poor, good = cameras(40), model([0.1] * 40, 0, threshold), model([0.95] * 40, 1, threshold)
+@pytest.mark.parametrize("metric", ["ap", "mmr", "count_mae"])
+def test_better_means_the_metrics_own_direction(metric):
+    data, poor, good = cameras(40), model([0.1] * 40), model([0.95] * 40, 1)
     ruling = judge(data, poor, good, Rules(metric))
-    expected = match(data, good.detections).summary([metric], {metric: threshold})[metric]
+    expected = match(data, good).summary([metric])[metric]
     assert ruling.promote and ruling.overall.challenger == pytest.approx(expected, abs=1e-6)
     assert judge(data, good, poor, Rules(metric)).cameras[0].verdict == "worse"
 
@@ -53,6 +53,14 @@ def test_new_images_of_a_camera_do_not_hide_a_loss_on_its_old_ones():
     assert judge(cameras(75), old, new, Rules("ap")).promote
     ruling = judge(cameras(75), old, new, Rules("ap"), earlier=np.arange(75) < 15)
     assert not ruling.promote and ruling.earlier.verdict == "worse"
+
+
+def test_small_cameras_are_checked_together():
+    data, earlier = cameras(*[4] * 20, 200), np.arange(280) < 80
+    old, new = model([0.9] * 80 + [0.1] * 200), model([0.4] * 80 + [0.9] * 200)
+    ruling = judge(data, old, new, Rules("ap"), earlier=earlier, trained_cameras=["none held out"])
+    assert (ruling.overall.verdict, ruling.earlier.verdict, ruling.promote) == ("better", "worse", False)
+    assert [camera.verdict for camera in ruling.cameras].count("unchecked") == 21
 
 
 def test_a_fixed_camera_with_two_groups_is_still_checked():

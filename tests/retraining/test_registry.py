@@ -20,6 +20,7 @@ from ablate.api.retraining import retrain
 from ablate.errors import InputError
 from ablate.privacy import NO_TELEMETRY
 from ablate.records.registry import bundle_of
+from ablate.study.trainers import load_trainer
 
 pytestmark = pytest.mark.slow
 
@@ -97,6 +98,23 @@ def test_a_later_study_replaces_the_champion_only_through_the_gate(site):
     assert site.rollback()["champion"] == site.run(base={"model.quality": 1.0})["registered"]["champion"] == 1
 
 
+def test_a_loss_to_a_version_that_was_rolled_back_does_not_count(bare_site):
+    def offer(quality):
+        return bare_site.run(base={"model.quality": quality})["registered"]["champion"]
+
+    assert [offer(quality) for quality in (0.3, 1.0, 0.8)] == [1, 2, 2]
+    bare_site.rollback()
+    assert offer(0.8) == 3
+
+
+def test_renaming_a_class_does_not_blind_the_gate(site):
+    (labels := site.cameras / "door" / "labels.json").write_text(labels.read_text().replace("person", "pedestrian"))
+    assert 'class "person"' in site.run(base={"model.quality": 0.3})["register_error"]
+    with pytest.raises(InputError, match="--retired person"):
+        site.retrain(retired=["another"])
+    assert site.champion == 1
+
+
 def test_a_dead_server_costs_nothing_and_a_live_one_does_it_all(bare_site, monkeypatch, empty_database):
     site, port = bare_site, free_port()
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
@@ -126,6 +144,20 @@ def test_moved_results_and_the_users_own_trainer_go_with_the_model(bare_site, tm
     write_camera(bare_site.cameras / "till", 1)
     assert retrain("people", bare_site.cameras, results=moved, settle=0)["outcome"] == "promoted"
     assert not bare_site.results.exists()
+
+
+def test_the_champion_runs_with_its_own_code(bare_site, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    (module := bare_site.folder / "edited.py").write_text("import learning\nclass Mine(learning.Learner): pass\n")
+    before = bare_site.run(trainer="edited:Mine")["best"]["metrics"]["ap"]
+    module.write_text(
+        "import learning\nclass Mine(learning.Learner):\n    def load(self, recipe, classes, weights, device):\n"
+        "        return super().load(recipe, classes, weights | {'quality': weights['quality'] / 2}, device)\n"
+    )
+    del sys.modules["edited"]
+    load_trainer.cache_clear()
+    assert bare_site.run(trainer="edited:Mine", base={"model.quality": 1.0})["registered"]["champion"] == 1
+    assert bare_site.decisions()[0].data.metrics["overall/champion"] == pytest.approx(before, abs=1e-6)
 
 
 def test_of_two_commands_one_runs(site):
