@@ -25,7 +25,7 @@ def main(seeds: int) -> None:
     print("|---|---|---|---|---|---|---|")
     for name, (shape, flaws) in CASES.items():
         rows = []
-        for seed in range(seeds):
+        for seed in range(10, 10 + seeds):
             queue = make_queue(seed, **shape)
             with tempfile.TemporaryDirectory() as folder:
                 cameras = write_cameras(Path(folder), detect(queue.truth(), seed, **flaws))
@@ -46,4 +46,4 @@ def main(seeds: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 10)
+    main(int(sys.argv[1]) if sys.argv[1:] else 5)

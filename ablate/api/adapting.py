@@ -32,7 +32,7 @@ def adapted(study: Study, results: str | Path) -> Study:
             raise document.error(("design",), "a search can neither time nor choose given detectors. Use `factorial`.")
         for settings in (study.base, *(level.settings for factor in study.factors for level in factor.levels)):
             _locate(settings, study, results)
-        file = file.but(seeds=(0,), search=file.search.but(confirm=0))
+        file = file.but(seeds=(0,), search=file.search.but(confirm=0, stop_early=False))
     return replace(study, file=file)
 
 

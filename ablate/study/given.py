@@ -81,6 +81,7 @@ def given_splits(study: Study, store: Store | None) -> GivenSplits:
     whole = load_dataset(sources, recorded=everything | trained_on)
     if not any(image.digest for image in whole.images):  # labels alone, which no split can be recorded for
         whole = _with(whole, {at: {"split": "val"} for at, image in enumerate(whole.images) if image.split != "test"})
+        whole = replace(whole, problems=tuple(each for each in whole.problems if each.kind != "missing_image"))
     notes = []
     if seen := sum(image.digest in trained_on for image in whole.images):
         notes.append(f"Left out {counted(seen, 'image')} that a study in this results folder has trained on.")

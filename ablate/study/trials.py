@@ -24,7 +24,7 @@ from ..video.settings import resolve_track, with_threshold
 from .designs import Arm
 from .factors import level_text
 from .given import GIVEN, GivenFolder, GivenSplits, content_key
-from .settings import Settings, build_recipe, flatten, place_of
+from .settings import Settings, build_recipe, flatten, place_of, recipe_keys
 from .splits import Splits
 from .study import Study
 from .tracking import is_tracked
@@ -174,6 +174,7 @@ class TrialMaker:
             raise InputError(f"{settings[key].place}: {cause}")
         recipe = build_recipe(Recipe, settings, source)
         unused = {name: part.but(**dict.fromkeys(type(part).model_fields)) for name, part in recipe if name != "track"}
+        unused["train"] = unused["train"].but(epochs=0, workers=1)
         unused["suppress"] = unused["suppress"].but(max_boxes=MAX_TRACKED_BOXES)
         return Variant(GIVEN, recipe.but(**unused), self.splits.nothing_under(content_key(path)), detector=path)
 
@@ -253,7 +254,9 @@ class TrialMaker:
             self._trainings[variant.training, seed] = Training(GivenFolder(self.store, key), variant, 0, manifest, key)
         if (variant.training, seed) not in self._trainings:
             settings = flatten(variant.recipe, TRAINING_SECTIONS)
-            modules = [*_modules(load_trainer(variant.trainer), variant.recipe), *_plugins(settings.values())]
+            declared = set(recipe_keys(type(variant.recipe)))  # a key that the study invented holds plain text
+            plugins = _plugins(value for key, value in settings.items() if key in declared)
+            modules = [*_modules(load_trainer(variant.trainer), variant.recipe), *plugins]
             code = self._digests(*modules)
             manifest = {
                 "trainer": variant.trainer,

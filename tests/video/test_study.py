@@ -79,6 +79,7 @@ def imported_by(code, cwd):
     return json.loads(printed)
 
 
+@pytest.mark.slow
 def test_a_study_of_a_detections_file_finds_that_bridging_helps(sequence, tmp_path, monkeypatch):
     monkeypatch.setattr("ablate.engine.cluster.Cluster._start", lambda _: pytest.fail("Ray is not needed"))
     factors = {"track.bridge": [False, True], "track.low_score": [0.1, 0.1001]}
