@@ -5,11 +5,14 @@ Imports are followed by reading the source, so nothing runs and torch stays out 
 
 import ast
 import importlib.util
+import json
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from ..data.cache_home import cache_folder
 from .keys import digest
 
 OWN_PACKAGES = frozenset({"ablate", "ablate_trainers"})
@@ -75,9 +78,21 @@ def _source_of(module: str) -> Path | None:
 @cache
 def _read(source: bytes, package: str) -> tuple[str, list[str]]:
     """The digest of a module's code (empty where it has none), and the names that it may import."""
+    name = digest(source.decode("latin-1"), package, sys.version, _own_source())
+    with suppress(OSError, ValueError):  # parsing all that a study uses takes seconds
+        code, imports = json.loads((cache_folder("code") / name).read_bytes())
+        return code, imports
     tree = _DropDocstrings().visit(ast.parse(source))
     code = ast.unparse(tree)
-    return digest(code) if code else "", list(_imports(tree, package))
+    result = digest(code) if code else "", list(_imports(tree, package))
+    with suppress(OSError):
+        (cache_folder("code") / name).write_text(json.dumps(result))  # half of it is no valid JSON
+    return result
+
+
+@cache
+def _own_source() -> str:
+    return digest(Path(__file__).read_text("latin-1"))
 
 
 def _imports(tree: ast.AST, package: str) -> Iterator[str]:
