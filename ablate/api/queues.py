@@ -105,7 +105,7 @@ def preview_zones(cameras: str | Path, output: str | Path | None = None, *, at: 
                     break
             if not all(source.size) or (source.has_pixels and frame is None):
                 raise InputError("there is no frame to draw on. Give the camera a `source` that has one, or a `size`.")
-        pixels = frame.pixels if frame and source.has_pixels else np.full((*source.size[::-1], 3), 90, np.uint8)
+        pixels = np.full((*source.size[::-1], 3), 90, np.uint8) if not frame or frame.pixels is None else frame.pixels
         zones = {title: in_pixels(zone.polygon, source.size) for title, zone in camera.zones.items()}
         lines = {title: in_pixels(ends, source.size) for title, ends in camera.lines.items()}
         folder.mkdir(parents=True, exist_ok=True)

@@ -9,6 +9,7 @@ from ..analysis.baselines import Baseline
 from ..data.writing import replacing
 from ..deploy.bundle import MANIFEST, Bundle
 from ..deploy.runtime import write_runtime
+from ..engine.exporting import is_ours, refuse_occupied
 from ..errors import InputError
 from ..recipe import Track
 from ..report.card import CARD, write_card
@@ -65,15 +66,19 @@ def _copy_bundle(plan: Plan, best: Trial, summary: dict[str, Any]) -> str | None
     source, folder = best.training.variant.detector, plan.folder / "model"
     if source is None or not (source / MANIFEST).exists():
         return None
-    if folder.exists() and any(folder.iterdir()) and not (folder / MANIFEST).exists():
-        raise InputError(f"{folder}: the bundle goes here, but the folder holds something else. Move it away.")
+    refuse_occupied(folder, [folder.name] if folder.is_file() else [path.name for path in folder.glob("*")])
     bundle = Bundle.read(source)
     if track := best.tracker():
         figures = {"val": summary["best"]["metrics"], "held_out": summary["best"]["held_out"]}
         card = bundle.card | {"tracking": {"study": plan.study.name, "metric": summary["metric"], **figures}}
         bundle = bundle.but(key=digest(bundle.key, track.model_dump(mode="json")), track=track, card=card)
+
+    def ours(place: str, names: list[str]) -> list[str]:
+        return list(filter(is_ours, names)) if place == str(folder) else []
+
     with replacing(folder) as draft:
-        draft.mkdir()
+        folder.mkdir(exist_ok=True)
+        shutil.copytree(str(folder), draft, symlinks=True, ignore=ours)  # the user's own files stay
         for file in {member.file for member in bundle.members}:
             shutil.copyfile(source / file, draft / file)
         bundle.write(draft)

@@ -31,7 +31,7 @@ class Given(Trainer[Recipe]):
 
     recipe = Recipe
 
-    def train(self, *_: object) -> NoReturn:  # type: ignore[override]
+    def train(self, *_: object) -> NoReturn:
         raise InputError("A study with a `detector` trains nothing. Run the study that made that detector.")
 
     load = train  # type: ignore[assignment]

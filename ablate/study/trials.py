@@ -194,7 +194,9 @@ class TrialMaker:
             raise InputError(f"{chosen.place if chosen else document.place('trainer')}: {error}") from None
         recipe = build_recipe(trainer.recipe, settings, document.source)
         try:
-            data = self.splits.training_set(sources and sources.value, recipe.train.fraction, pretraining=pretraining)
+            data = self.splits.training_set(
+                getattr(sources, "value", None), recipe.train.fraction, pretraining=pretraining
+            )
             recipe = _within_abilities(name, trainer, recipe, settings)
             if (parent or recipe.train.start_from) and not trainer.abilities.warm_start:
                 raise SettingError("train.start_from", f'the trainer "{name}" cannot start from earlier weights.')
@@ -213,7 +215,8 @@ class TrialMaker:
         predict_code = self._code_key(trainer_module, "ablate.inference.predict", *_plugins(predicting.values()))
         suppress_code = self._code_key("ablate.inference.suppress", *_plugins(suppressing.values()))
         one_class = self.study.file.metric if "/" in self.study.file.metric else ""  # all other metrics are always kept
-        score_code, stages = self._code_key("ablate.metrics.matches"), {}
+        score_code = self._code_key("ablate.metrics.matches")
+        stages: dict[str, Stages] = {}
         for split, (images, labels) in self._inputs.items():
             candidates = digest(training.key, predicting, images, predict_code)
             detections = digest(candidates, suppressing, suppress_code)
@@ -250,7 +253,8 @@ class TrialMaker:
     def _training(self, variant: Variant, seed: int) -> Training:
         if variant.detector and (variant.training, seed) not in self._trainings:
             code = self._digests("ablate.deploy.model", "ablate.data.detections_file")
-            key, manifest = f"{variant.data}/{digest(code)}", {"settings": {}, "code": code}
+            key = f"{variant.data}/{digest(code)}"
+            manifest: dict[str, Any] = {"settings": {}, "code": code}
             self._trainings[variant.training, seed] = Training(GivenFolder(self.store, key), variant, 0, manifest, key)
         if (variant.training, seed) not in self._trainings:
             settings = flatten(variant.recipe, TRAINING_SECTIONS)
@@ -266,7 +270,7 @@ class TrialMaker:
                 "code": code,
                 "classes": len(self.splits.whole.classes),
             }
-            parent = variant.parent and self._training(variant.parent, seed)
+            parent = self._training(variant.parent, seed) if variant.parent else None
             key = f"{digest(variant.training, seed)}/{digest(code)}"
             folder = TrainingFolder(self.store, key).stand_in(any_code=self.any_code)
             self._trainings[variant.training, seed] = Training(folder, variant, seed, manifest, key, parent)

@@ -70,8 +70,8 @@ class Logbook:
                     raise InputError(f"{path}: it logs a stream, and would be replaced. Give -o a new folder.")
 
     def write(self, camera: str, table: str, values: dict[str, Any]) -> None:
-        row = {"camera": camera} | {key: round(v, 3) if isinstance(v, float) else v for key, v in values.items()}
-        row["time"] = None
+        rounded = {key: round(value, 3) if isinstance(value, float) else value for key, value in values.items()}
+        row: dict[str, Any] = {"camera": camera, **rounded, "time": None}
         if camera in self.started:
             row["time"] = (
                 datetime.fromtimestamp(self.started[camera] + row["seconds"]).astimezone().isoformat("T", "seconds")

@@ -20,7 +20,7 @@ BACKLOG = 1000
 
 
 class _NoRedirect(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, *_: Any) -> None:  # type: ignore[override]
+    def redirect_request(self, *_: Any) -> None:
         """urllib would turn the POST into a GET, and take the password along."""
 
 

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -17,8 +18,12 @@ from simulated import run_in_process, write_data, write_study
 import ablate
 from ablate import Detections, InputError
 from ablate.api.planning import plan_of, prepared
+from ablate.api.shipping import shipment_of
 from ablate.data.dataset import Category
 from ablate.deploy.bundle import Bundle, Member
+from ablate.engine.exporting import export
+from ablate.engine.workspace import Workspace
+from ablate.protocol import Device
 from ablate.recipe import Input, Predict, Recipe
 
 # Its one box is 16 x 32 pixels, at the mean column of the picture's light.
@@ -106,6 +111,9 @@ def test_the_chosen_settings_travel_in_the_bundle_to_a_machine_without_torch(wal
     folder, bundle = walk
     factors = {"track.min_score": [0.9, "auto"], "track.max_gap": [1.5, 3]}
     summary = ablate.run(study_file(tmp_path, data="walk", detector="bundle", factors=factors), results=tmp_path / "r")
+    Path(summary["export"], "notes.txt").touch()
+    assert ablate.run(tmp_path / "study.yaml", results=tmp_path / "r")["best"] == summary["best"]
+    assert Path(summary["export"], "notes.txt").exists()
     track = Bundle.read(Path(summary["export"])).track
     assert (track.min_score, track.max_gap) == (0.3, 1.5) and Bundle.read(bundle).track is None
     cameras = {"model": summary["export"], "cameras": {"a": {"source": "walk", "lines": {"b": [[0.5, 1], [0.5, 0]]}}}}
@@ -130,7 +138,7 @@ def test_detectors_can_be_a_factor_and_ranges_can_be_searched(sequence, tmp_path
     assert summary["tracker"]["settings"]["iou"] < 0.5 and len(summary["trials"]) > 2
 
 
-def test_tracker_settings_share_one_training(tmp_path):
+def test_tracker_settings_share_one_training_and_ship_with_it(tmp_path):
     data = write_data(tmp_path / "data", train=4, val=20, test=0)
     labels = json.loads((data / "annotations/val.json").read_text())
     for image in labels["images"]:  # the simulated detector knows a picture by its colour, so one picture stands still
@@ -151,6 +159,12 @@ def test_tracker_settings_share_one_training(tmp_path):
         len(plan.trainings) == 1 and plan.trials[0].stages["val"].detections == plan.trials[1].stages["val"].detections
     )
     assert tuned["idf1"] == 0 < published["idf1"]  # only SORT shows unconfirmed tracks in a clip's first frames
+    work = Workspace(plan.store, plan.splits, "idf1")
+    runner = SimpleNamespace(
+        work=work, note=print, call=lambda function, *given: function(work, Device(gpu=False), *given)
+    )
+    bundle = export(runner, shipment_of(plan, summary))
+    assert (bundle.track.preset, bundle.track.min_score) == ("sort", bundle.card["thresholds"]["f1"]) != ("sort", 0)
 
 
 def test_the_shipped_study_trains_nothing_and_has_no_dead_level(sequence, tmp_path):
