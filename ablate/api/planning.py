@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from ..engine.cluster import Cluster
+from ..recipe import Precision
 from ..store.location import open_store
 from ..study.estimate import estimate
 from ..study.plan import Plan, design_of, last_precision, make_plan, training_label
@@ -80,8 +81,12 @@ def prepared(
     splits = splits_of(loaded, store)
     with Cluster(address, loaded.file.resources) as cluster:
         last = last_precision(store, loaded.name)
-        precision = last if last and as_last_run else cluster.precision()
-        if last and last != precision and cluster.address:  # nodes come and go, and that must retrain nothing
+        asked = loaded.base.get("train.precision")  # with that, there is no need to ask the nodes, or to wait for one
+        given = asked.value if asked and asked.value in get_args(Precision) else None
+        precision = given or (last if last and as_last_run else cluster.precision())
+        if (
+            last and last != precision and cluster.address and not given
+        ):  # nodes come and go, and that must retrain nothing
             splits.notes.append(
                 f"The default precision stays {last}, as in this study's last run, though {precision} suits the nodes "
                 "that are up. To change it, and train again, set train.precision."

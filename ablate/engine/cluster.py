@@ -2,9 +2,11 @@
 
 import logging
 import os
+import re
 import secrets
 import shutil
 import site
+import socket
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -27,6 +29,7 @@ from .placement import GPU_KIND
 
 T = TypeVar("T")
 
+CONNECT_SECONDS = 20
 SCRATCH_PREFIX = "ablate-ray-"
 MAX_SCRATCH_PATH = 24  # bytes; Ray's sockets lie below it, and their paths may not pass 107
 
@@ -108,7 +111,8 @@ class Cluster:
             return native_precision(self.local_gpu)
         on_gpu = self.gpus > 0
         if not (nodes := self._live_nodes(on_gpu)):
-            return self.call(native_precision, on_gpu)  # has the autoscaler add one
+            logging.getLogger("ablate").warning("Waiting for the autoscaler to add a node, to see what it can do.")
+            return self.call(native_precision, on_gpu)
         found = set(answers_of(self.ray, nodes, native_precision, on_gpu).values())
         order: list[Precision] = ["fp32", "fp16", "bf16"]  # a device that has one has those before it
         return next((each for each in order if each in found), "fp32")
@@ -157,8 +161,10 @@ class Cluster:
         passed_on = _WORKERS | {name: value for name, value in os.environ.items() if name == WAIT_VARIABLE}
         variables = {name: value for name, value in passed_on.items() if name not in job_variables()}
         try:
+            if named := re.fullmatch(r"\[?([^/\]]+)]?:(\d+)", self.address):  # Ray itself would try for ten minutes
+                socket.create_connection((named[1], int(named[2])), CONNECT_SECONDS).close()
             ray.init(address=self.address, runtime_env={"env_vars": variables}, **options)
-        except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        except (OSError, OverflowError, ValueError, ray.exceptions.AuthenticationError) as error:
             raise InputError(f"--address {self.address}: cannot join that Ray cluster: {error}") from error
         return ray
 

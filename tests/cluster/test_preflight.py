@@ -1,18 +1,16 @@
 """The checks before any training name the one node that is at fault."""
 
+import os
 import shutil
+import subprocess
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 from faults import Disturbed
-from ray.core.generated import autoscaler_pb2
 
 import ablate
-from ablate.engine.cluster import Cluster, environment
-from ablate.engine.placement import place
-from ablate.errors import InputError
-from ablate.study.schema import Resources
 
 pytestmark = pytest.mark.cluster
 
@@ -84,15 +82,33 @@ def test_a_node_that_joins_later_with_other_code_ends_the_run(stack, tmp_path):
     assert process.returncode == 2 and f"Node {name} (" in err and "copy of ablate.boxes.resize" in err, err
 
 
-def test_nodes_that_the_autoscaler_can_add_count(stack):
-    config = autoscaler_pb2.ClusterConfig()
-    config.node_group_configs.add(name="gpus", resources={"CPU": 8, "GPU": 2}, max_count=3)
-    with environment(stack.ray.variables), Cluster(stack.ray.address, Resources()) as cluster:
-        report = cluster.ray._private.worker.global_worker.gcs_client.report_cluster_config  # as the autoscaler does
-        report(config.SerializeToString())
-        try:
-            assert place(Resources(), cluster.nodes, cluster.gpus, [6]).bundles(6) == [{"CPU": 4, "GPU": 1}] * 6
-            with pytest.raises(InputError, match=r"needs 7 GPUs .* may use 6"):
-                place(Resources(), cluster.nodes, cluster.gpus, [7])
-        finally:
-            report(autoscaler_pb2.ClusterConfig().SerializeToString())
+AUTOSCALER = """
+import sys
+import ray
+from ray.core.generated.autoscaler_pb2 import ClusterConfig
+
+config = ClusterConfig()
+config.node_group_configs.add(name="gpus", resources={"CPU": 8, "GPU": 2}, max_count=int(sys.argv[2]))
+ray._raylet.GcsClient(address=sys.argv[1]).report_cluster_config(config.SerializeToString())
+"""
+
+
+def test_nodes_that_the_autoscaler_can_add_count(stack, tmp_path):
+    def allow(count):
+        command = [sys.executable, "-c", AUTOSCALER, stack.ray.address, str(count)]
+        subprocess.run(command, env=os.environ | stack.ray.variables, check=True, timeout=120)
+
+    study = Disturbed(tmp_path, "scaling", base={"train.workers": 7, "train.precision": "fp32"})
+    allow(3)
+    try:
+        message = refusal(stack, study, tmp_path / "results")
+    finally:
+        allow(0)
+    assert "needs 7 GPUs" in message and "may use 6" in message
+
+
+def test_a_wrong_token_is_told(stack, tmp_path):
+    study, wrong = Disturbed(tmp_path), {"RAY_AUTH_TOKEN": "0" * 64}
+    with study.running(stack.ray, tmp_path / "results", environment=wrong) as process:
+        err = process.communicate(timeout=120)[1]
+    assert process.returncode == 2 and "cannot join that Ray cluster" in err and "token" in err.lower(), err
