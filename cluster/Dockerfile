@@ -1,5 +1,5 @@
 # One image for the head, the workers and whatever submits. From the clone's root:
-#   docker build -f cluster/Dockerfile -t REGISTRY/ablate:0.1.0 .
+#   docker build -f cluster/Dockerfile -t REGISTRY/ablate:0.2.0 .
 # torch's wheels bring CUDA, so a GPU node needs only NVIDIA's driver and container toolkit.
 FROM python:3.11-slim
 

@@ -14,7 +14,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: REGISTRY/ablate:0.1.0 # from cluster/Dockerfile
+  image: REGISTRY/ablate:0.2.0 # from cluster/Dockerfile
   container_name: ablate
   run_options: [--ulimit nofile=65536:65536]
   head_run_options: [--env MLFLOW_TRACKING_URI=http://MLFLOW_HOST:5000]

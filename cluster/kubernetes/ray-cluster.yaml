@@ -19,7 +19,7 @@ spec:
       spec:
         containers:
           - name: ray-head
-            image: &image REGISTRY/ablate:0.1.0 # from cluster/Dockerfile
+            image: &image REGISTRY/ablate:0.2.0 # from cluster/Dockerfile
             envFrom: &storage
               - secretRef: {name: ablate-storage}
             resources:

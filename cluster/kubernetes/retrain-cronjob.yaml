@@ -16,7 +16,7 @@ spec:
           terminationGracePeriodSeconds: 120 # deleting the pod stops the Ray job
           containers:
             - name: submit
-              image: REGISTRY/ablate:0.1.0
+              image: REGISTRY/ablate:0.2.0
               command: [ablate, submit, --retrain, shelves, --data, s3://BUCKET/cameras, --results, s3://BUCKET/results]
               env:
                 - {name: RAY_API_SERVER_ADDRESS, value: "http://ablate-head-svc:8265"}
