@@ -152,7 +152,7 @@ def test_the_champion_runs_with_its_own_code(bare_site, monkeypatch):
     before = bare_site.run(trainer="edited:Mine")["best"]["metrics"]["ap"]
     module.write_text(
         "import learning\nclass Mine(learning.Learner):\n    def load(self, recipe, classes, weights, device):\n"
-        "        return super().load(recipe, classes, weights | {'quality': weights['quality'] / 2}, device)\n"
+        "        return super().load(recipe, classes, {k: v / 2 for k, v in weights.items()}, device)\n"
     )
     del sys.modules["edited"]
     load_trainer.cache_clear()
