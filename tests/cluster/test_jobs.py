@@ -133,6 +133,7 @@ def test_stopping_a_job_frees_the_cluster_and_loses_nothing(stack, tmp_path):
             _, log = process.communicate(timeout=120)
         assert process.returncode == 130 and "Traceback" not in log, log
         assert last_job(stack)["status"] == "STOPPED"
+        assert "Interrupted." in ask_ray(stack, f"/api/jobs/{last_job(stack)['submission_id']}/logs")["logs"]
         wait_until(lambda: all(group["state"] == "REMOVED" for group in placement_groups(stack)))
     job, _ = ablate("submit", *arguments, cwd=tmp_path, environment=stack.variables)
     study.assert_undisturbed(job["result"])
