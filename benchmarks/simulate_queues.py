@@ -3,7 +3,6 @@
 import csv
 import sys
 import tempfile
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 import ablate.api.queues
 
 sys.path.append("tests")
-from queue_clips import detect, make_queue, write_cameras
+from queue_clips import EXIT, FPS, detect, make_queue, write_cameras
 
 CASES = {  # the queue, and the detector
     "10 min, 8 s of service": ({}, {}),
@@ -25,7 +24,7 @@ def main(seeds: int) -> None:
     print("|---|---|---|---|---|---|---|")
     for name, (shape, flaws) in CASES.items():
         rows = []
-        for seed in range(10, 10 + seeds):
+        for seed in range(20, 20 + seeds):
             queue = make_queue(seed, **shape)
             with tempfile.TemporaryDirectory() as folder:
                 cameras = write_cameras(Path(folder), detect(queue.truth(), seed, **flaws))
@@ -35,15 +34,18 @@ def main(seeds: int) -> None:
                     for table in ("waits", "crossings")
                 )
             estimates = result["zones"][0]["wait"]["mean"], np.mean([float(visit["wait"]) for visit in visits])
-            twice = sum(count - 1 for count in Counter(row["person"] for row in crossings).values())
-            twice = max(twice, len(crossings) - queue.exits)
+            true_times = (queue.paths > EXIT[0][0]).argmax(axis=0) / FPS
+            twice = len(crossings) - len({np.abs(true_times - float(row["seconds"])).argmin() for row in crossings})
             rows.append(
                 [queue.mean_wait, *np.divide(estimates, queue.mean_wait) - 1, queue.exits, len(crossings), twice]
             )
         truth, error, naive, *counts = np.array(rows).T
         errors = f"{error.mean():+.1%}, {error[np.abs(error).argmax()]:+.1%} | {naive.mean():+.1%}"
-        print(f"| {name} | {truth.mean():.0f} | {errors} | {' | '.join(f'{count.sum():.0f}' for count in counts)} |")
+        print(
+            f"| {name} | {truth.mean():.0f} | {errors} | {' | '.join(f'{count.sum():.0f}' for count in counts)} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 5)
+    main(int(sys.argv[1]) if sys.argv[1:] else 4)

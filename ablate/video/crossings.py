@@ -9,9 +9,10 @@ import cv2
 import numpy as np
 
 from ..boxes.detections import Array
-from .people import Gone, Passage, Person
+from .people import PACE, Gone, Passage, Person
 
 MARGIN = 0.1  # in a person's heights: nearer than this to a border, they may be standing on it
+LEAP = 1.25  # in their heights: a longer step, beyond what walking explains, is a change of person
 LINE_SETTLE = 0.3  # seconds
 LAST_STEPS = 1.0  # seconds for which someone who is lost is taken to have walked on
 
@@ -101,8 +102,9 @@ class Crossing:
 class _Side:
     offset: float  # in the last frame: pixels to the line's right, and the share of the way along it
     along: float
+    seen: float
     settled: int = 0  # 1 right, -1 left; 0 until they have been clear of the line
-    crossed: float | None = None  # when they last stepped over it; None if they went around an end
+    crossed: float | None = None  # when they last stepped over it; None if they went around an end, or leapt
     clear_since: float | None = None  # on the other side
     has_crossed: bool = False
 
@@ -123,11 +125,15 @@ class LineWatch:
                 (self._dx * x + self._dy * y) / self._length**2,
             )
             if (side := self._sides.get(person)) is None:
-                side = self._sides[person] = _Side(offset, along, (1 if offset > 0 else -1) * (person.came == "edge"))
+                side = self._sides[person] = _Side(
+                    offset, along, now, (1 if offset > 0 else -1) * (person.came == "edge")
+                )
             if (offset > 0) != (side.offset > 0):
                 where = side.along + (along - side.along) * side.offset / (side.offset - offset)
-                side.crossed = now if 0 <= where <= 1 else None
-            side.offset, side.along = offset, along
+                step = math.hypot(offset - side.offset, (along - side.along) * self._length)
+                walked = step <= (LEAP + PACE * (now - side.seen)) * person.place.height
+                side.crossed = now if walked and 0 <= where <= 1 else None
+            side.offset, side.along, side.seen = offset, along, now
             sign = (offset > MARGIN * person.place.height) - (offset < -MARGIN * person.place.height)
             side.settled = side.settled or sign
             if sign in (0, side.settled):

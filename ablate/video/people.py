@@ -12,13 +12,14 @@ from .tracker import Frame
 
 # Distances are in a person's own heights.
 NEAR = 0.5  # between the two tracks, where people do come and go: at the frame's edge, or at a door
-REACH = 1.25  # elsewhere; it takes in a neighbour, as a crowd's tracks often break by changing places
+REACH = 2.5  # elsewhere; it takes in the neighbours, as a crowd's tracks often break by changing places
 PACE = 1.0  # more for each second unseen: a brisk walk
+WALKING = 0.5  # in a second
 EDGE = 0.05  # a box this near the frame's edge is partly out of view
 STRIDE = 0.12  # in a second, across that edge: slower than this, they stand there and do not pass it
 
 MEMORY = 0.5  # seconds, over which a person's velocity is averaged
-OVERLAP = 2.0  # seconds for which the two tracks may both have lived
+OVERLAP = 3.0  # seconds for which the two tracks may both have lived
 BRIEF = 1.0  # seconds from either end of a recording, within which a track is cut off by that end
 
 # How a person came into sight, or went out of it: by the recording's start or end, over the frame's edge, or elsewhere.
@@ -123,5 +124,7 @@ def _apart(old: Person, new: Person, doors: bool) -> float:
     )
     if old.went == "edge" or (new.came != "hidden" and new.born <= old.seen):
         return math.inf
+    if math.hypot(old.speed_x, old.speed_y) > WALKING * old.place.height and walked > stood > NEAR:
+        return math.inf  # someone who was walking away did not turn up behind
     fits = min(stood, walked) <= NEAR if doors or new.came == "edge" else stood <= REACH + PACE * unseen
     return min(stood, walked) if fits else math.inf

@@ -178,6 +178,12 @@ def test_a_mistake_is_reported_at_its_own_line(tmp_path):
         ablate.queue(tmp_path / "c.yaml")
 
 
+def test_someone_who_is_lost_while_walking_away_is_not_found_again_behind(tmp_path):
+    leaves, appears = ([0, 2], [1030, 1210], 270), ([3, 9], [1060, 1060], 270)
+    _, tables = count(tmp_path, scripted(9, leaves, appears), zones={})
+    assert [row["direction"] for row in tables["crossings"]] == ["forward"]
+
+
 def test_a_rule_fires_once_it_has_held_and_clears_once(tmp_path):
     people = visitor(2, 90, 400), visitor(10, 25), visitor(30, 70), visitor(73, 80)
     rule = {"more_than": 1, "for": "0.5 min"}
