@@ -1,4 +1,4 @@
-"""Digests of what a dense recipe builds, to show that a setting changes something. Nothing is downloaded."""
+"""Digests of what a recipe builds, to show that a setting changes something. Nothing is downloaded."""
 
 import hashlib
 
@@ -8,7 +8,13 @@ from ablate_trainers.dense.objective import Objective
 from ablate_trainers.dense.training import loader_for
 from ablate_trainers.devices import training_process
 from ablate_trainers.optimizers import build_optimizer, set_rate
+from ablate_trainers.pipeline.loader import Loader
+from ablate_trainers.settings import labelled_images
+from ablate_trainers.two_stage.mining import Miner
+from ablate_trainers.two_stage.objective import Objective as TwoStageObjective
+from ablate_trainers.two_stage.recipe import TwoStageRecipe
 
+from ablate.boxes.detections import Detections
 from ablate.protocol import Job
 
 VIEWS = 6  # enough for a random crop, flip or scale to show
@@ -19,15 +25,27 @@ def training_fingerprint(recipe, data):
     """`recipe` is resolved, and `data` is the train split. Gives `model`, `batches`, `loss` and `optimizer`."""
     job = Job(recipe=recipe.but(train=recipe.train.but(batch=1)), data=data)
     with training_process(job) as device:
-        loader = loader_for(job)
+        two_stage = isinstance(recipe, TwoStageRecipe)
+        loader = _last_round(job) if two_stage else loader_for(job)
         batches = [batch for batch, _ in zip(loader.epoch(0, device), range(VIEWS), strict=False)]
-        objective = Objective(recipe, len(data.classes)).to(device)
+        objective = (TwoStageObjective if two_stage else Objective)(recipe, len(data.classes)).to(device)
+        anchors = (objective.network.rpn if two_stage else objective.network.head).shapes
         return {
-            "model": _digest(repr(objective), objective.network.head.shapes.tolist(), _trained(objective)),
+            "model": _digest(repr(objective), anchors.tolist(), _trained(objective)),
             "batches": _digest(loader.views, recipe.train.batch, recipe.train.workers, *map(_batch_digest, batches)),
             "loss": _loss_digest(objective, max(batches, key=lambda batch: int(batch.objects.valid.sum()))),
             "optimizer": _optimizer_digest(recipe.train, recipe.train.epochs * -(-loader.views // recipe.train.batch)),
         }
+
+
+def _last_round(job):
+    """With a stand-in for the first round's detector, which sees an object in each image's corner."""
+    recipe = job.recipe
+    loader = Loader.for_job(job, labelled_images(job.data, recipe.input))
+    if not recipe.train.hard_negatives:
+        return loader
+    corner = Detections([[0, 0, 9, 9]])
+    return Miner(recipe, loader).loader_at(recipe.train.first_round, lambda canvases, _: [corner] * len(canvases))
 
 
 def _digest(*parts):

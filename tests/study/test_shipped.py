@@ -1,15 +1,22 @@
+import shutil
+from pathlib import Path
+
 import pytest
 from fingerprints import training_fingerprint
 
 import ablate
 from ablate.api.planning import plan_of, prepared
 from ablate.data.scenes.folder import SceneSettings, write_scenes
+from ablate.data.writing import xywh
 from ablate.search.space import settings_at
+from ablate.store.keys import digest_arrays
 from ablate.study.designs import with_level
 from ablate.study.plan import settings_of
 from ablate.study.study import shipped_studies
 
-AT_SOURCE_SCALE = {"talk_ladder", "talk_axes", "shelf_winner", "shelf_tiling"}
+TRAINED = [name for name in shipped_studies() if name != "tracking"]  # which tests/video/test_study.py covers
+SLOW = ("talk_ladder", "talk_axes", "shelf_winner", "shelf_tiling")
+SLOW += ("shelf_runner_up", "shelf_runner_up_small", "face_recipe", "face_recipe_small")
 
 
 @pytest.fixture(scope="module")
@@ -19,9 +26,33 @@ def scenes(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("name", shipped_studies())
-def test_every_shipped_study_plans(name, scenes, tmp_path):
-    made = ablate.plan(name, data=scenes, results=tmp_path)
+@pytest.fixture(scope="module")
+def faces(scenes):
+    """The scenes in WIDER FACE's format, with every other object too difficult."""
+    folder, data = scenes.parent / "faces", ablate.load_dataset(scenes)
+    shutil.copytree(scenes / "images", folder / "images")
+    for name in ("train", "val"):
+        split, lines = data.split(name), []
+        for image, objects in zip(split.images, split.objects, strict=True):
+            rows = enumerate(xywh(objects.boxes).astype(int).tolist())
+            lines += [Path(image.path).name, str(len(objects))]
+            lines += [f"{x} {y} {w} {h} 2 0 0 0 2 {row % 2}" for row, (x, y, w, h) in rows]
+        (folder / f"wider_face_{name}_bbx_gt.txt").write_text("\n".join(lines))
+    return folder
+
+
+@pytest.fixture
+def inputs(name, scenes, request):
+    """A study's data, and what it needs set."""
+    if not name.startswith("face"):
+        return scenes, {}
+    pretraining = {"none": {}, "other_data": {"pretrain": {"data": str(scenes)}}}
+    return request.getfixturevalue("faces"), {"factors.pretraining": pretraining}
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_every_shipped_study_plans(name, inputs, tmp_path):
+    made = ablate.plan(name, data=inputs[0], set=inputs[1], results=tmp_path)
     assert made["name"] == name and made["trainings"]["run"] >= 1
     assert not [note for note in made["notes"] if "dead" in note]
 
@@ -65,21 +96,19 @@ def detections_fingerprint(recipe, data):
         return [Detections(np.hstack([corners, corners + 20]), np.linspace(0.9, 0.1, 200))] * len(canvases)
 
     found = predict_dataset(detector, data.take(np.arange(1)), recipe.input, recipe.predict)
-    return suppress_all(found, recipe.suppress).flat.boxes.tobytes()
+    return digest_arrays(suppress_all(found, recipe.suppress).to_arrays())
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in AT_SOURCE_SCALE)) for name in shipped_studies()]
-)
-def test_every_level_changes_the_model_the_batches_the_loss_or_the_detections(name, scenes, tmp_path):
-    with prepared(name, scenes, {"seeds": 1}, tmp_path, None, False) as (maker, _):
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in TRAINED])
+def test_every_level_changes_the_model_the_batches_the_loss_or_the_detections(name, inputs, tmp_path):
+    with prepared(name, inputs[0], inputs[1] | {"seeds": 1}, tmp_path, None, False) as (maker, _):
         seen = {}
 
         def fingerprint(variant):
             data = maker.splits.trained[variant.data]
             if variant.training not in seen:
                 seen[variant.training] = training_fingerprint(variant.recipe, data)
-            return seen[variant.training], detections_fingerprint(variant.recipe, data)
+            return variant.parent is None, seen[variant.training], detections_fingerprint(variant.recipe, data)
 
         pairs = list(level_pairs(maker))
         assert pairs

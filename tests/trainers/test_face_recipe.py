@@ -133,5 +133,4 @@ def test_ellipses_fitted_on_some_of_fddb_raise_a_real_detectors_continuous_score
         return match(truth.take(rest), shaped, names).summary(names)[names[0]]
 
     fitted = tuple(np.median(shapes, axis=0).tolist())
-    print("FDDB", fitted, score(None), score(True), score(fitted))
     assert score(fitted) > score(None) + 0.05

@@ -20,6 +20,7 @@ FIVE_LEVELS = {"model.strides": [8, 16, 32, 64, 128]}
         {"model.arch": "ssd", "model.heads": "labels", "model.export_heads": True, "model.last_stride": 1},
         {"model.arch": "retinanet", "model.neck": "hrfpn", "model.quality": "soft_iou", **FIVE_LEVELS},
         {"model.arch": "atss", "model.neck": "balanced_fpn", "model.norm": "group", **FIVE_LEVELS},
+        *(pytest.param({"model.arch": arch}, marks=pytest.mark.slow) for arch in ("guided", "reppoints", "yolo")),
     ],
     ids=str,
 )
