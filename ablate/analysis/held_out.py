@@ -55,12 +55,20 @@ class HeldOut:
 def _on_one_scale(parts: Sequence[Part]) -> Sequence[Part]:
     """Folds are ranked together, but may have chosen models whose scores differ in scale.
 
-    Each model's nth best box on all the images gets the same score. That uses no label, and keeps its own order.
+    Each model's nth best box of a class, on all the images, gets the same score. That uses no label, and keeps the
+    model's own order.
     """
-    scale = np.sort(max((detections.flat.scores for _, detections, _ in parts), key=len))[::-1]
-
-    def rescaled(detections: DetectionSet) -> DetectionSet:
-        falling = -detections.flat.scores
-        return replace(detections, flat=detections.flat.but(scores=scale[np.searchsorted(np.sort(falling), falling)]))
-
-    return [(images, rescaled(found), thresholds) for images, found, thresholds in parts] if parts[1:] else parts
+    if not parts[1:]:
+        return parts
+    flats = [detections.flat for _, detections, _ in parts]
+    scores = [flat.scores.copy() for flat in flats]
+    for label in np.unique(np.concatenate([flat.labels for flat in flats])):
+        rows = [np.flatnonzero(flat.labels == label) for flat in flats]
+        falling = [-flat.scores[own] for flat, own in zip(flats, rows, strict=True)]
+        scale = -np.sort(max(falling, key=len))
+        for new, own, old in zip(scores, rows, falling, strict=True):
+            new[own] = scale[np.searchsorted(np.sort(old), old)]
+    return [
+        (images, replace(found, flat=found.flat.but(scores=new)), thresholds)
+        for (images, found, thresholds), new in zip(parts, scores, strict=True)
+    ]

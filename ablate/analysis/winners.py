@@ -13,10 +13,13 @@ from ..study.schema import StudyFile
 from ..study.trials import Trial
 from .baselines import Baseline, compare_baselines
 from .held_out import HeldOut, figures_of
+from .intervals import ALPHA
 from .outcomes import Outcome
 from .selection import Selector
 from .trying import Blend, Candidate
 from .variants import Changes, augmentations, eligible, latency_limit, suppressions
+
+ONE_STANDARD_ERROR = 0.32  # as a level. Tuning adds no model to run, so it need not win as clearly as fusion
 
 Origin = tuple[int, Changes]  # of a candidate: a trial's place in the summary, and what differs from that trial
 
@@ -33,12 +36,12 @@ class _Choice:
     def gain_over(self, other: "_Choice") -> dict[str, float] | None:
         return self.held_out and other.held_out and self.held_out.gain_over(other.held_out).as_json()
 
-    def clearly_beats(self, other: "_Choice", sign: int) -> bool:
+    def beats(self, other: "_Choice", sign: int, alpha: float = ALPHA) -> bool:
         """On val, so that the test split stays out of every choice."""
         if self.blend == other.blend or not (self.fitted and other.fitted):
             return False
         gain = self.fitted.gain_over(other.fitted)
-        return sign * gain.value > gain.margin()
+        return sign * gain.value > gain.margin(alpha)
 
 
 def stored_matches(trial: Trial) -> Matches:
@@ -90,8 +93,8 @@ def choose_winners(
         fused = appraise(cache(partial(selector.best_fusion, fixed, weights) if fixed else selector.best_blend))
         sign, is_fusion = selector.whole.sign, len(fused.blend.members) > 1
         fits = selector.fits(fused.blend.members, selector.limit)
-        wins = is_fusion and fits and all(fused.clearly_beats(other, sign) for other in (single, best))
-        shipped = fused if wins else single if single.clearly_beats(best, sign) else best
+        wins = is_fusion and fits and all(fused.beats(other, sign) for other in (single, best))
+        shipped = fused if wins else single if single.beats(best, sign, ONE_STANDARD_ERROR) else best
         ensemble = fused if shipped is best else shipped
         winners["ensemble"] = ensemble.described | {"gain": ensemble.gain_over(best)}
         winners["fusion"] = {

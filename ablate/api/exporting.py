@@ -34,6 +34,7 @@ def export(
     where: Mapping[str, Any] | None = None,
     max_members: int | None = None,
     max_latency_ms: float | None = None,
+    fused: bool = False,
     precision: str | None = None,
     max_loss: float | None = None,
     data: str | Path | None = None,
@@ -77,9 +78,13 @@ def export(
                 f"The fastest takes {fastest:.1f} ms." if fastest else "None has been timed: run the study to its end."
             )
             raise InputError(f"No trial is within {latency_limit(file):g} ms per image. {fix}")
+        if fused:
+            if not (fusion := winners["fusion"] and winners["fusion"]["fused"]):
+                raise InputError("--fused: no fusion was chosen. Allow several members, from more than one trial.")
+            winners |= {"shipped": "ensemble", "ensemble": fusion}
         words = [f"trial-{winners['best']['trial']}"] * one_trial + [f"{max_members}-members"] * bool(max_members)
         words += [f"{max_latency_ms or 0:g}ms"] * bool(max_latency_ms) + [settings.precision] * bool(precision)
-        name = "-".join(["export", *words])
+        name = "-".join(["export", *words, *["fused"] * fused])
         place = str(output) if output else f"{plan.store.results.address}/{plan.study.name}/{name}"
         shipment = shipment_of(plan, winners, None if is_s3(place) else Path(place).expanduser().resolve())
         bundle = _export_to_s3(runner, shipment, Store(place)) if is_s3(place) else exporting.export(runner, shipment)

@@ -57,6 +57,7 @@ def test_a_second_run_needs_no_worker_even_for_a_deleted_bundle(study, run, work
     assert worker_calls == [] and load_model(study[1]["export"]).bundle.members[1:]
 
 
+@pytest.mark.slow
 def test_families_mix_whatever_their_scores_and_formats(run, squares, tmp_path):
     kinds = {"onnx": {}, "other": {"trainer": "exportable:WithoutOnnx", "model.gain": 30}}
     summary = run(tmp_path, factors={"kind": kinds}, seeds=[3], ensemble={"weights": [1, 1]})
@@ -76,6 +77,7 @@ def test_a_tiled_model_ships_with_its_tiles(run, tmp_path):
     assert scores_on(data, summary["export"], tmp_path)["ap"] == pytest.approx(summary["best"]["held_out"]["ap"])
 
 
+@pytest.mark.slow
 def test_a_model_of_one_size_still_gets_an_ensemble(run, tmp_path):
     summary = run(tmp_path, base={"model.fixed_size": True}, seeds=1, export=False)
     assert any("one size only" in note for note in summary["notes"])
@@ -121,6 +123,7 @@ def test_a_precision_that_loses_too_much_is_refused(study, monkeypatch, tmp_path
     assert not (tmp_path / "model").exists()
 
 
+@pytest.mark.slow
 def test_export_ships_another_trial_or_keeps_to_a_budget(study):
     trials, own = study[1]["trials"], Path(study[1]["export"], "bundle.json").read_bytes()
     made = exported(study, where={"model.gain": "0.05", "seed": "1"})
@@ -147,6 +150,12 @@ def test_export_ships_another_trial_or_keeps_to_a_budget(study):
 def test_export_refuses_what_it_cannot_do(study, options, complaint):
     with pytest.raises(InputError, match=complaint):
         exported(study, **options)
+
+
+def test_a_bundle_slower_than_its_budget_says_so(study, monkeypatch):
+    monkeypatch.setattr("ablate.engine.exporting.speed", lambda *_: {"ms": 9e9, "provider": "slow", "device": "slow"})
+    (note,) = exported(study, trial=1, precision="int8", max_loss=1, max_latency_ms=1e6)["notes"]
+    assert "past the limit of 1e+06 ms" in note
 
 
 def test_export_replaces_nothing_but_a_bundle(study, tmp_path):
