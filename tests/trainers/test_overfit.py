@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from ablate_trainers.dense.trainer import DenseTrainer
 from ablate_trainers.torchvision_example import TorchvisionTrainer
+from ablate_trainers.two_stage.trainer import TwoStageTrainer
 from trainings import resolved
 
 from ablate.data.load import load_dataset
@@ -37,6 +38,10 @@ def test_each_architecture_overfits(few, arch):
 @pytest.mark.parametrize(
     "settings",
     [
+        {"model.arch": "guided"},
+        {"model.arch": "reppoints"},
+        {"model.arch": "yolo"},
+        {"model.arch": "yolo", "train.optimizer": "sgd"},
         {"train.optimizer": "sgd"},
         {"train.optimizer": "adam", "train.schedule": "one_cycle", "train.averaging": "ema"},
         {"model.arch": "ssd", "loss.classes": "focal", "train.optimizer": "sgd"},
@@ -51,6 +56,22 @@ def test_each_architecture_overfits(few, arch):
 )
 def test_each_other_part_overfits(few, settings):
     assert ap50_after_training(DenseTrainer(), few, TINY | settings) > 0.9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"model.arch": "faster_rcnn"},
+        {"model.arch": "cascade_rcnn"},
+        {"model.concatenate": True, "train.hard_negatives": True},
+        {"model.roi_norm": False, "train.optimizer": "sgd", "train.epochs": 160},
+    ],
+    ids=str,
+)
+def test_each_two_stage_detector_overfits(few, settings):
+    slim = {"model.proposals": 64, "loss.proposals": 64, "loss.roi_samples": 32}
+    assert ap50_after_training(TwoStageTrainer(), few, TINY | slim | settings) > 0.9
 
 
 @pytest.mark.slow

@@ -51,10 +51,10 @@ def resolve(recipe: TwoStageRecipe, data: Dataset) -> TwoStageRecipe:
 
 
 def _lr_factor(recipe: TwoStageRecipe) -> float:
-    """Layers that no norm follows, such as the proposal network, are unstable at the usual rates."""
+    """The dense detector's factors for layers that no norm follows. SGD keeps the published rate."""
     if is_plain_vgg(recipe.model):
         return 0.1
-    return 1.0 if recipe.model.roi_norm and recipe.train.optimizer != "sgd" else 0.25
+    return 1.0 if recipe.model.roi_norm or recipe.train.optimizer == "sgd" else 0.5
 
 
 def _limit(needed: float, least: int) -> int:
