@@ -89,7 +89,8 @@ class Augmentation:
 
 def latency_limit(file: StudyFile) -> float | None:
     """Of what ships, in milliseconds per image."""
-    return min(filter(None, [file.search.latency_limit, file.ensemble and file.ensemble.max_latency_ms]), default=None)
+    limits = [file.search.latency_limit, file.ensemble.max_latency_ms if file.ensemble else None]
+    return min(filter(None, limits), default=None)
 
 
 def eligible(outcomes: list[Outcome], file: StudyFile) -> list[int]:

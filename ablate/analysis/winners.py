@@ -34,7 +34,7 @@ class _Choice:
     held_out: HeldOut | None
 
     def gain_over(self, other: "_Choice") -> dict[str, float] | None:
-        return self.held_out and other.held_out and self.held_out.gain_over(other.held_out).as_json()
+        return self.held_out.gain_over(other.held_out).as_json() if self.held_out and other.held_out else None
 
     def beats(self, other: "_Choice", sign: int, alpha: float = ALPHA) -> bool:
         """On val, so that the test split stays out of every choice."""
@@ -57,7 +57,7 @@ def choose_winners(
     if not places:
         return winners | {"baselines": compare_baselines(baselines, scored, file.metric, None)}
     fixed = _first_seeds([outcomes[place].trial for place in places], file)
-    candidates = [((place, {}), _trial(outcomes[place])) for place in places]
+    candidates: list[tuple[Origin, Candidate]] = [((place, {}), _trial(outcomes[place])) for place in places]
     if file.ensemble and not fixed:
         candidates += _variants(outcomes, places, file)
     selector = Selector([each for _, each in candidates], scored, file.metric, file.ensemble, latency_limit(file))

@@ -110,11 +110,10 @@ def export_bundle(work: Workspace, device: Device, shipment: Shipment) -> dict[s
     if precision != "fp32" and not any(name.endswith(".onnx") for name in stored.values()):
         raise ExportError(f"Only ONNX networks can be exported in {precision}, and this model has none. Use fp32.")
     names = {each: f"network-{number}{Path(stored[each]).suffix}" for number, each in enumerate(stored, 1)}
+    curves: list[Curve | None] = [*shipment.calibrations] if shipment.calibrations else [None] * len(trials)
     members = tuple(
         Member.of(names[trial.training], weight, trial.training.variant.trainer, trial.recipe, curve)
-        for trial, weight, curve in zip(
-            trials, shipment.weights, shipment.calibrations or [None] * len(trials), strict=True
-        )
+        for trial, weight, curve in zip(trials, shipment.weights, curves, strict=True)
     )
     classes = work.splits.whole.classes
     bundle = Bundle(key=shipment.key(work), classes=classes, members=members, fusion_iou=shipment.iou, card={})
