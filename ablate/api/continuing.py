@@ -93,8 +93,8 @@ def write_study(
     study |= {"factors": {"from": levels}} if len(levels) > 1 else {"base": levels[""]}
     if len(about.members) > 1:  # its members, or some of them, are fused anew
         kept = asked if isinstance(asked := about.study.get("ensemble"), dict) else {}
-        study["ensemble"] = kept | {"max_members": len(about.members), "weights": None, "augment": 0}
-        study["ensemble"]["max_latency_ms"] = max_latency_ms
+        limits = {"max_members": len(about.members), "max_latency_ms": max_latency_ms}
+        study["ensemble"] = kept | limits | {"weights": None, "augment": 0}
     (path := folder / "study.yaml").write_text(yaml.safe_dump(study, sort_keys=False, default_style=None), "utf-8")
     return path, overrides | {"mlflow.uri": registry.uri, "mlflow.experiment": about.experiment}
 

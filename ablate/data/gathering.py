@@ -124,7 +124,7 @@ def gather(given: Sequence[Source], known: Known) -> Gathered:
         return replace(image, camera=image.camera or (entry and entry.camera) or folders[source])
 
     classes = unite_classes([known.classes, data.classes])
-    data = with_classes(replace(data, images=tuple(map(named, data.images, source_of))), classes)
+    data = with_classes(replace(data, images=tuple(map(named, data.images, source_of.tolist()))), classes)
     used, source_of = np.unique(source_of, return_inverse=True)
     return Gathered(known, data, tuple(sources[index] for index in used), source_of, thumbnails)
 
@@ -133,7 +133,7 @@ def _each_once(data: Dataset, source_of: Array) -> Array:
     """The indices of the usable images. A later source's copy stays only if it labels other classes."""
     only_heads = ~data.labelled.any(axis=1) & (False if data.heads_labelled is None else data.heads_labelled)
     subjects = np.column_stack([data.labelled, only_heads])  # [images, classes + 1]
-    keep = subjects.any(axis=1) & [bool(image.digest) for image in data.images]
+    keep = np.array([bool(image.digest) for image in data.images], bool) & subjects.any(axis=1)
     for copies in members(image.digest for image in data.images).values():
         for at, copy in enumerate(copies[1:], 1):
             earlier = [other for other in copies[:at] if source_of[other] != source_of[copy]]

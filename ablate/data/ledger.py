@@ -61,7 +61,7 @@ class Ledger:
 
 def ledger_of(data: Dataset, sources: Sequence[int]) -> Ledger:
     rows = zip(data.images, label_keys(data), sources, thumbnails_of(data.images), strict=True)
-    return Ledger(tuple(Entry(image.digest, image.split, image.camera, *rest) for image, *rest in rows))
+    return Ledger(tuple(Entry(i.digest, i.split, i.camera, labels, source, seen) for i, labels, source, seen in rows))
 
 
 def thumbnails_of(images: Sequence[Image]) -> list[bytes]:

@@ -139,7 +139,8 @@ class Registry:
         return _version(self._client.get_model_version(self.name, model.aliases[alias]))
 
     def versions(self) -> dict[int, Version]:
-        found, token = {}, None
+        found: dict[int, Version] = {}
+        token = None
         while True:
             page = self._client.search_model_versions(f"name = {self._quoted}", page_token=token)
             found |= {int(one.version): _version(one) for one in page}
