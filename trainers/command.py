@@ -137,7 +137,7 @@ def _arguments(recipe: CommandRecipe, given: dict[str, Any]) -> list[str]:
         words = shlex.split(re.sub(r"\\\n|(?<=\s)\\\s", " ", recipe.train.command or ""))  # without continuations
     except ValueError as error:
         raise SettingError("train.command", f"{error}. Quote it as you would in a shell.") from None
-    arguments = []
+    arguments: list[str] = []
     for word in words:
         if word in SHELL_WORDS:
             raise SettingError(

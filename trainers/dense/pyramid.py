@@ -10,11 +10,11 @@ from ablate.boxes.detections import Array, Detections
 from ablate.errors import SettingError
 from ablate.inference.detector import Detector, top_candidates
 from ablate.plugins import load_plugin
-from ablate.protocol import Weights
+from ablate.protocol import Handle, Job, Weights
 from ablate.recipe import Predict
 
 from ..devices import true_fp32
-from ..state import load_weights
+from ..state import load_weights, warm_start
 from .backbones import PROBE, Backbone
 from .geometry import real_strides
 from .necks import NECKS, SSDNeck
@@ -41,6 +41,12 @@ class Pyramid(nn.Module):
 
     def levels(self, canvases: Tensor) -> list[Tensor]:
         return self.neck(self.backbone(canvases)[self.finer_maps :])
+
+    def load_first_weights(self, job: Job, handle: Handle) -> None:
+        if job.initial:
+            warm_start(self, job.initial)
+        elif job.recipe.model.pretrained:
+            self.backbone.load_pretrained(handle)
 
     def settle_norms(self, model: PyramidModel) -> None:
         self.backbone.freeze_early_layers()

@@ -9,7 +9,7 @@ from ..devices import training_process
 from ..loop import fit
 from ..pipeline.loader import Loader
 from ..settings import labelled_images, with_targets
-from ..state import warm_start, weights_of
+from ..state import weights_of
 from .objective import Objective
 from .pyramid import as_detector
 from .recipe import DenseRecipe
@@ -19,10 +19,7 @@ def train(job: Job[DenseRecipe], handle: Handle) -> Weights:
     recipe = job.recipe
     with training_process(job) as device:
         objective = Objective(recipe, len(job.data.classes))
-        if job.initial:
-            warm_start(objective.network, job.initial)
-        elif recipe.model.pretrained:
-            objective.network.backbone.load_pretrained(handle)
+        objective.network.load_first_weights(job, handle)
         network = fit(objective, loader_for(job), job, handle, device, lambda each: as_detector(each.network)).network
         if not recipe.model.export_heads:
             network.head_branch = None

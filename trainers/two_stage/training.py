@@ -10,7 +10,7 @@ from ..devices import training_process
 from ..loop import fit
 from ..pipeline.loader import Loader
 from ..settings import labelled_images
-from ..state import warm_start, weights_of
+from ..state import weights_of
 from .mining import Miner
 from .objective import Objective
 from .recipe import TwoStageRecipe
@@ -20,10 +20,7 @@ def train(job: Job[TwoStageRecipe], handle: Handle) -> Weights:
     recipe = job.recipe
     with training_process(job) as device:
         objective = Objective(recipe, len(job.data.classes))
-        if job.initial:
-            warm_start(objective.network, job.initial)
-        elif recipe.model.pretrained:
-            objective.network.backbone.load_pretrained(handle)
+        objective.network.load_first_weights(job, handle)
         loader, loader_at = Loader.for_job(job, labelled_images(job.data, recipe.input)), None
         if recipe.train.hard_negatives:
             objective.miner = miner = Miner(recipe, loader)
