@@ -8,12 +8,13 @@ import site
 import sys
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
 from ablate.privacy import NO_TELEMETRY
 
-from .server import HOST, Server, answers, free_port
+from .server import HOST, Server, StackError, answers, free_port
 
 OBJECT_STORE_BYTES = 200 << 20
 _NODES = {
@@ -45,6 +46,12 @@ class RayNode(Server):
     def id(self) -> str:
         """Ray's id of the node. It changes with each start."""
         return (self.folder / "up").read_text()
+
+    def start(self) -> None:
+        with suppress(StackError):  # Ray gives a node 30 s, which a busy machine can miss
+            return super().start()
+        self.kill()
+        super().start()
 
     def launch(self) -> None:
         home, scratch = self.folder / "home", self.folder / "tmp"

@@ -27,6 +27,8 @@ class S3Server(Server):
         self._ports = {f"{part}.port{kind}": free_port() for part in PARTS for kind in ("", ".grpc")}
         self.url = f"http://{HOST}:{self._ports['s3.port']}"
         self.key, self.secret = secrets.token_hex(10), secrets.token_hex(20)
+        session = boto3.Session(self.key, self.secret, region_name="us-east-1")
+        self._client = session.client("s3", endpoint_url=self.url, config=Config(retries={"total_max_attempts": 2}))
         self.variables = {
             "AWS_ENDPOINT_URL": self.url,
             "AWS_ACCESS_KEY_ID": self.key,
@@ -80,8 +82,7 @@ class S3Server(Server):
             Path(f"/tmp/seaweedfs-{part}-grpc-{self._ports[f'{part}.port.grpc']}.sock").unlink(missing_ok=True)
 
     def client(self) -> Any:
-        session = boto3.Session(self.key, self.secret, region_name="us-east-1")
-        return session.client("s3", endpoint_url=self.url, config=Config(retries={"total_max_attempts": 1}))
+        return self._client
 
     def upload(self, folder: Path, prefix: str) -> str:
         """Copies a folder into the bucket, and gives its URI there."""
