@@ -4,6 +4,7 @@ import torch
 from ablate_trainers.dense.norms import SyncNorm
 from ablate_trainers.dense.trainer import DenseTrainer
 from ablate_trainers.devices import training_process
+from ablate_trainers.two_stage.trainer import TwoStageTrainer
 
 
 class SmoothBackbone(torch.nn.Module):
@@ -20,6 +21,10 @@ class SmoothBackbone(torch.nn.Module):
 
 def train_rank(job, handle):
     return DenseTrainer().train(job, handle), handle
+
+
+def train_two_stage(job, handle):
+    return TwoStageTrainer().train(job, handle), handle
 
 
 def norm_on_part(job, inputs, weights, split):

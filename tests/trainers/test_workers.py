@@ -7,8 +7,9 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import pytest
 import torch
-from rank_tasks import norm_on_part, train_rank
-from trainings import Recorder, resolved, same_weights
+from ablate_trainers.two_stage.trainer import TwoStageTrainer
+from rank_tasks import norm_on_part, train_rank, train_two_stage
+from trainings import SLIM, Recorder, resolved, same_weights
 
 from ablate.protocol import Device, DivergedError, Job, Rank
 
@@ -26,8 +27,9 @@ def pool():
 
 @pytest.fixture
 def on_two_ranks(pool, data, tmp_path_factory):
-    def run(task, settings, *arguments, seed=0):
-        recipe, rendezvous = resolved(data, settings | {"train.workers": 2}), tmp_path_factory.mktemp("ranks") / "file"
+    def run(task, settings, *arguments, seed=0, trainer=None):
+        recipe = resolved(data, settings | {"train.workers": 2}, trainer=trainer)
+        rendezvous = tmp_path_factory.mktemp("ranks") / "file"
         ranks = [Rank(index=index, count=2, rendezvous=rendezvous.as_uri()) for index in (0, 1)]
         jobs = [Job(recipe=recipe, data=data, seed=seed, device=Device(gpu=False), rank=rank) for rank in ranks]
         return [pool.submit(task, job, *arguments) for job in jobs]
@@ -74,6 +76,16 @@ def test_two_workers_resume_exactly_with_every_branch_on(on_two_ranks):
     assert same_weights(unbroken, other_rank) and not silent.metrics
     resumed, _ = on_two_ranks(train_rank, settings, Recorder(handle.checkpoints[0]))[0].result()
     assert same_weights(resumed, unbroken)
+
+
+@pytest.mark.slow
+def test_two_workers_share_the_mining_and_end_with_the_same_cascade(on_two_ranks):
+    settings = SLIM | {"model.arch": "cascade_rcnn", "model.norm": "sync"}
+    settings |= {"train.hard_negatives": True, "train.hard_score": 0.01}
+    ranks = on_two_ranks(train_two_stage, settings, Recorder(), trainer=TwoStageTrainer())
+    (first, handle), (second, _) = (each.result(timeout=120) for each in ranks)
+    assert same_weights(first, second)
+    assert handle.checkpoints[-1].arrays["model.miner.boxes"].any(axis=(1, 2)).all()
 
 
 def test_both_ranks_stop_when_a_training_diverges(on_two_ranks):
