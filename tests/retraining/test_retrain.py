@@ -99,7 +99,7 @@ def test_a_retired_camera_and_a_small_one(site):
     write_camera(site.cameras / "till", 1)
     write_camera(site.cameras / "<b>yard", 2, range(6))
     result = site.retrain(retired=["door"])
-    assert (result["outcome"], result["gate"]["unchecked"]) == ("promoted", ["<b>yard"])
+    assert (result["outcome"], result["gate"]["unchecked"]) == ("promoted", ["<b>yard", "door"])
     assert "<b>yard" not in Path(result["report"]).read_text()
     write_camera(site.cameras / "hall", 3)
     assert site.retrain()["outcome"] == "promoted"
