@@ -84,9 +84,7 @@ def prepared(
         asked = loaded.base.get("train.precision")  # with that, there is no need to ask the nodes, or to wait for one
         given = asked.value if asked and asked.value in get_args(Precision) else None
         precision = given or (last if last and as_last_run else cluster.precision())
-        if (
-            last and last != precision and cluster.address and not given
-        ):  # nodes come and go, and that must retrain nothing
+        if last and last != precision and cluster.address and not given:  # a change of nodes must retrain nothing
             splits.notes.append(
                 f"The default precision stays {last}, as in this study's last run, though {precision} suits the nodes "
                 "that are up. To change it, and train again, set train.precision."

@@ -5,9 +5,11 @@ import os
 import re
 import secrets
 import shutil
+import signal
 import site
 import socket
 import tempfile
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -80,7 +82,10 @@ class Cluster:
     @property
     def ray(self) -> ModuleType:
         if self._ray is None:
+            on_term = signal.getsignal(signal.SIGTERM)
             self._ray = self._start()
+            if callable(on_term) and threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, on_term)  # Ray's own prints a stack dump, and exits with 15
         return self._ray
 
     @property
