@@ -7,7 +7,7 @@ demo: install
 	$(BIN)/ablate run demo
 
 test: install
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 3 --dist loadfile
 
 test-slow: install
 	$(BIN)/python -m pytest -m slow

@@ -120,4 +120,5 @@ def _places(name: str) -> list[Path]:
     """A top-level module's file, or a package's folders. None if only the cluster has it."""
     if (spec := importlib.util.find_spec(name)) is None:
         return []
-    return [Path(place) for place in spec.submodule_search_locations or [spec.origin] * spec.has_location if place]
+    file = [spec.origin] if spec.origin and spec.has_location else []
+    return [Path(place) for place in spec.submodule_search_locations or file]

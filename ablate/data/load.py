@@ -51,7 +51,9 @@ def read_source(source: Source, number: int, thumbnails: dict[str, bytes]) -> Da
         with np.errstate(all="ignore"):  # damaged numbers are found by the checks, not by warnings
             return _read_source(source, number, thumbnails)
     except (InputError, OSError) as error:
-        message = f"{error.filename}: {error.strerror}." if getattr(error, "filename", None) else str(error)
+        message = (
+            f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else str(error)
+        )
         raise InputError(with_addresses(message) if is_s3(source.path) else message) from error
 
 

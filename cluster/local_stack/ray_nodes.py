@@ -31,7 +31,7 @@ class RayNode(Server):
         super().__init__(folder)
         self.cache = folder / "cache"
         self._python, self._variables = python, variables
-        self._parameters = parameters | {
+        self._parameters: dict[str, Any] = parameters | {
             "temp_dir": str(folder),
             "node_ip_address": HOST,
             "node_name": folder.name,
