@@ -32,6 +32,7 @@ pip:
   - ray[tune,default]>=2.61
   - rich>=14
   - safetensors>=0.5
+  - scikit-learn>=1.6
   - scipy>=1.15
   - timm>=1.0.32
   - torch>=2.14
