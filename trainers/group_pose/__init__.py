@@ -1,0 +1,1 @@
+"""Group Pose: a transformer that gives each person's keypoints, without NMS."""
