@@ -57,7 +57,8 @@ def queue(
             webhook.post(event)
         on_event(event)
 
-    with Logbook(folder, announce, append=any(each.source.is_live for each in pipelines.values())) as log:
+    replayed = [name for name, each in pipelines.items() if not each.source.is_live]
+    with Logbook(folder, announce, append=len(replayed) < len(pipelines), replayed=replayed) as log:
         counts = {
             name: CameraCount(read.cameras[name], read.file.interval, partial(log.write, name)) for name in pipelines
         }

@@ -4,7 +4,7 @@ import csv
 import json
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from ..data.readers.table import defused
 from ..errors import InputError
+from ..store.files import atomic
 
 COLUMNS = {
     "people": ("camera", "zone", "seconds", "time", "people", "wait_now"),
@@ -28,12 +29,17 @@ _TEXTS = {
 
 
 class Logbook:
-    """For all cameras' threads. With `append`, as for streams, a restart keeps what earlier runs wrote."""
+    """For all cameras' threads. With `append`, as for streams, a restart keeps what earlier runs wrote.
 
-    def __init__(self, folder: Path, on_event: Callable[[dict[str, Any]], None], *, append: bool) -> None:
+    The `replayed` cameras read files from their start, so their earlier rows are always replaced.
+    """
+
+    def __init__(
+        self, folder: Path, on_event: Callable[[dict[str, Any]], None], *, append: bool, replayed: Collection[str]
+    ) -> None:
         self.files = {name: folder / f"{name}.csv" for name in COLUMNS} | {"events": folder / "events.jsonl"}
         self.started: dict[str, float] = {}  # the clock time of each live camera's first frame
-        self.events, self._on_event, self._append = 0, on_event, append
+        self.events, self._on_event, self._append, self._replayed = 0, on_event, append, replayed
         self._lock, self._stack = threading.Lock(), ExitStack()
 
     def __enter__(self) -> Self:
@@ -41,6 +47,8 @@ class Logbook:
         self._streams, self._writers = {}, {}
         for name, path in self.files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
+            if self._append and self._replayed and path.exists():
+                self._drop_replayed(name)
             stream = path.open("a" if self._append else "w", 1, "utf-8", newline="")  # flushed line by line
             self._streams[name] = self._stack.enter_context(stream)
             if name in COLUMNS:
@@ -68,6 +76,21 @@ class Logbook:
                     and any(row["time"] for row in csv.DictReader(stream, COLUMNS[name]))
                 ):
                     raise InputError(f"{path}: it logs a stream, and would be replaced. Give -o a new folder.")
+
+    def _drop_replayed(self, name: str) -> None:
+        """Rows with a clock time stay: a stream of that name wrote them."""
+        with (
+            atomic(self.files[name]) as partial,
+            self.files[name].open(encoding="utf-8", errors="replace", newline="") as old,
+            partial.open("w", encoding="utf-8", newline="") as new,
+        ):
+            if name in COLUMNS:
+                cameras, clock = set(map(defused, self._replayed)), COLUMNS[name].index("time")
+                rows = (row for row in csv.reader(old) if row[clock:] and (row[clock] or row[0] not in cameras))
+                csv.writer(new, lineterminator="\n").writerows(rows)
+            else:
+                starts = tuple(f'{{"camera": {json.dumps(camera)},' for camera in self._replayed)
+                new.writelines(line for line in old if not (line.startswith(starts) and '"time": null' in line))
 
     def write(self, camera: str, table: str, values: dict[str, Any]) -> None:
         rounded = {key: round(value, 3) if isinstance(value, float) else value for key, value in values.items()}

@@ -7,6 +7,7 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import command_line
 import cv2
@@ -135,6 +136,25 @@ def test_a_dead_camera_does_not_stop_the_others(tmp_path):
         file.write_text(file.read_text() + f"  dead: {json.dumps(dead)}\n")
         result = ablate.queue(file, tmp_path / "out")
     assert [(each["frames"], each["complete"]) for each in result["cameras"]] == [(30, True), (0, False)]
+
+
+def test_a_restart_keeps_a_streams_rows_and_replaces_those_of_a_file_beside_it(tmp_path):
+    file = write_cameras(tmp_path, STANDING[:30], zones=EVERYWHERE)
+
+    def logged():
+        """For each output, the lines of the stream and the others."""
+        files = ablate.queue(file, tmp_path / "out")["files"]
+        tables = [Path(files[name]).read_text().splitlines() for name in ("people", "waits", "events")]
+        return [[[row for row in rows if ("live" in row) == live] for live in (True, False)] for rows in tables]
+
+    with camera(20, 20) as address:
+        live = {"source": address, "detections": "boxes.txt", "retry": 0, "stall": 0.3, "zones": EVERYWHERE}
+        file.write_text(file.read_text() + f"  live: {json.dumps(live)}\n")
+        first, second = logged(), logged()
+    for (live_before, file_before), (live_after, file_after) in zip(first, second, strict=True):
+        assert file_before and file_after == file_before
+        assert live_after[: len(live_before)] == live_before
+    assert len(second[0][0]) > len(first[0][0]) > 0
 
 
 def test_a_slow_model_skips_frames_of_a_stream_but_none_of_a_file(tmp_path, monkeypatch):
