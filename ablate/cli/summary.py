@@ -189,14 +189,14 @@ def _print_winners(summary: dict[str, Any]) -> None:
     _line(f"\nWhat to ship (held-out figures are from {summary['held_out_on']})", "bold")
     out.print(table)
     if gain := fusion.get("gain"):
-        verdict = "It ships." if fusion["wins"] else "It did not clearly win on val, so one model ships."
+        verdict = "It clearly won on val." if fusion["wins"] else "It did not clearly win on val, so use one model."
         change = f"{gain['delta']:+.3f} ({_interval(gain)})"
         _line(f"Held out, against the best single model, fusion changes {metric} by {change}. {verdict}")
     elif fusion and not fusion["fused"]:
         _line("No fusion beat the best single model.")
     for baseline in (baseline for baseline in summary["baselines"] if baseline["gain"]):
         gain = baseline["gain"]
-        _line(f"Against {baseline['name']}, what ships changes {metric} by {gain['delta']:+.3f} ({_interval(gain)}).")
+        _line(f"Against {baseline['name']}, the winner changes {metric} by {gain['delta']:+.3f} ({_interval(gain)}).")
 
 
 def _shipped_title(summary: dict[str, Any]) -> str:

@@ -11,6 +11,8 @@ from ablate.api.starter import init
 from ablate.cli.main import app
 from ablate.cli.summary import print_summary
 
+UNEXPORTED = {"export": None, "report": "report.html", "mlflow": "http://127.0.0.1:5000"}
+
 
 @pytest.mark.parametrize("command", [command.name for command in app.registered_commands])
 def test_every_command_has_an_example_and_json(command):
@@ -55,10 +57,16 @@ def test_the_terminal_shows_a_dead_factor_a_diverged_trial_and_a_collapsed_seed(
     study = write_study(
         tmp_path, write_data(tmp_path / "data", val=8), base=base, factors=factors, seeds=3, design="ladder"
     )
-    paths = {"export": None, "report": "report.html", "mlflow": "http://127.0.0.1:5000"}
-    print_summary(run_in_process(study, tmp_path / "results")[2] | paths, tmp_path / "results")
+    print_summary(run_in_process(study, tmp_path / "results")[2] | UNEXPORTED, tmp_path / "results")
     lines = capsys.readouterr().out.splitlines()
     assert any(line.split()[:1] == ["[red]spare"] and "dead" in line for line in lines)
     assert "Diverged: [red]spare=a, seed 1 and 1 more. loss became nan in epoch 3" in lines
     assert any(line.startswith("Collapsed: [red]spare=a, seed 2") for line in lines)
     assert any(line.startswith("+ [red]spare=b") for line in lines)
+
+
+def test_a_fusion_that_wins_but_is_not_exported_is_not_said_to_ship(tmp_path, capsys):
+    summary = run_in_process(write_study(tmp_path, write_data(tmp_path / "data"), seeds=3), tmp_path / "results")[2]
+    print_summary(summary | UNEXPORTED, tmp_path / "results")
+    printed = capsys.readouterr().out
+    assert "It clearly won on val." in printed and "ships" not in printed
