@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from ..engine.workspace import Workspace
 from ..errors import InputError, suggest
 from ..s3 import is_s3
 from ..store.store import Store
+from ..study.document import parse_document
 from ..study.factors import level_text
 from ..study.plan import Plan
 from ..study.schema import validate
@@ -53,6 +55,8 @@ def export(
     one_trial = trial is not None or bool(where)
     if one_trial and max_members is not None:
         raise InputError("--trial and --where export one trial, so --max-members has no effect. Leave it out.")
+    if fused and (one_trial or max_members == 1):
+        raise InputError("--fused needs several members, but --trial, --where and --max-members 1 export one.")
     with prepared(study, data, set, results, address, keep_trainings, as_last_run=True) as (maker, cluster):
         refuse_given(maker.study, "`ablate export`")
         plan, _ = plan_of(maker)
@@ -80,7 +84,7 @@ def export(
             raise InputError(f"No trial is within {latency_limit(file):g} ms per image. {fix}")
         if fused:
             if not (fusion := winners["fusion"] and winners["fusion"]["fused"]):
-                raise InputError("--fused: no fusion was chosen. Allow several members, from more than one trial.")
+                raise InputError(f"--fused: {_why_unfused(plan)}")
             winners |= {"shipped": "ensemble", "ensemble": fusion}
         words = [f"trial-{winners['best']['trial']}"] * one_trial + [f"{max_members}-members"] * bool(max_members)
         words += [f"{max_latency_ms or 0:g}ms"] * bool(max_latency_ms) + [settings.precision] * bool(precision)
@@ -99,6 +103,14 @@ def export(
         "bundle": describe_bundle(bundle),
         "notes": plan.notes + over_budget(bundle, plan),
     }
+
+
+def _why_unfused(plan: Plan) -> str:
+    if is_tracked(plan.study):
+        return "a tracking study has no ensemble. Leave it out."
+    if plan.study.file.ensemble is None:
+        return "the study has `ensemble: false`. Add --max-members."
+    return "on val, no fusion within the budget beats the best single model. Leave it out, or run more seeds."
 
 
 def _given(**values: Any) -> dict[str, Any]:
@@ -124,7 +136,8 @@ def _chosen(plan: Plan, outcomes: list[Outcome], place: int | None, where: Mappi
         if name not in known[0]:
             raise InputError(f"--where {name}: the study has no such factor. {suggest(name, known[0])}")
         levels = {index: level_text(known[index].get(name)) for index in asked}
-        asked = [index for index in asked if levels[index] == level_text(level)]
+        spellings = _spellings(level)
+        asked = [index for index in asked if levels[index] in spellings]
         if not asked:
             hint = suggest(level_text(level), dict.fromkeys(levels.values()))
             raise InputError(f"--where {name}={level_text(level)}: no such trial. {hint}")
@@ -133,6 +146,14 @@ def _chosen(plan: Plan, outcomes: list[Outcome], place: int | None, where: Mappi
         raise InputError(f"{first.trial.label} cannot be exported: its status is {first.status}. {first.cause}")
     kept = frozenset(asked)
     return [each if index in kept else replace(each, status="stopped") for index, each in enumerate(outcomes)]
+
+
+def _spellings(level: Any) -> list[str]:
+    """A level may be written as the summary prints it, or as the study file has it: `320x240` or `[320, 240]`."""
+    spellings = [level_text(level)]
+    with suppress(InputError):  # a level's name need not be YAML
+        spellings.append(level_text(parse_document(spellings[0], "--where").value))
+    return spellings
 
 
 def _export_to_s3(runner: Runner, shipment: exporting.Shipment, target: Store) -> Bundle:
