@@ -9,6 +9,9 @@
 The data is a few generated images, so choose settings that train in seconds. See docs/trainers.md.
 """
 
+import os
+import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
@@ -26,9 +29,10 @@ from .data.facts import digest_of
 from .deploy.bundle import Bundle, Member
 from .deploy.model import Model
 from .inference.detector import Detector
+from .inference.ordered import Ordered, started
 from .inference.predict import predict_dataset
 from .inference.suppress import suppress_all
-from .protocol import Checkpoint, Device, Handle, Job, Trainer, Weights
+from .protocol import Abilities, Checkpoint, Device, Handle, Job, Trainer, Weights
 from .recipe import Recipe
 from .store.files import encode_tensors
 from .study.settings import Setting, build_recipe
@@ -101,7 +105,9 @@ class TrainerContract:
     def trained(cls, request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Trained:
         search_folder(cls.folder or request.path.parent)
         trainer, folder = load_trainer(cls.trainer), tmp_path_factory.mktemp("contract")
-        data, scored = _blocks(folder, (3, 2, 4, 1), "train", cls.classes), _blocks(folder, (2, 3), "val", cls.classes)
+        can = trainer.abilities
+        data = _blocks(folder, (0, 0, 0, 0, 3, 2, 4) if _needs_clips(can) else (3, 2, 4, 1), "train", cls.classes, can)
+        scored = _blocks(folder, (2, 3), "val", cls.classes, can)
         recipe = cls._resolved(trainer, data)
         job = Job(recipe=recipe, data=data, device=CPU, scored=scored.images)
         reports = Reports(job)
@@ -144,7 +150,8 @@ class TrainerContract:
         assert _differing(weights, trained.weights), "job.initial changes nothing"
 
     def test_it_takes_empty_and_very_dense_images(self, trained: Trained, tmp_path: Path) -> None:
-        empty, rng = _blocks(tmp_path, (0, 0, 0, 0), "train", self.classes), np.random.default_rng(0)
+        empty = _blocks(tmp_path, (0, 0, 0, 0), "train", self.classes, trained.trainer.abilities)
+        rng = np.random.default_rng(0)
         corners, sides = rng.uniform(0, 70, (DENSE, 2)), rng.uniform(6, 30, (DENSE, 2))
         crowd = _objects(np.hstack([corners, corners + sides]), self.classes)
         data = replace(empty, truth=DetectionSet.from_counts(crowd, [DENSE, 0, 0, 0]))
@@ -169,42 +176,80 @@ class TrainerContract:
         trained.needs("new_images")
         detect, settings = trained.detector(), trained.job.recipe.predict.but(max_candidates=10_000)
         canvases = np.stack([_picture((4, 400, 70), seed)[0] for seed in range(2)])
-        together, alone = detect(canvases, settings), detect(canvases[1:], settings)
+        one_by_one = started(detect)
+        if trained.trainer.abilities.ordered:
+            canvases = np.stack([_picture((count, 400, 70), 0, fixed=True)[0] for count in (0, 4)])
+            one_by_one(canvases[:1], settings)
+        together, alone = detect(canvases, settings), one_by_one(canvases[1:], settings)
         assert len(together) == 2, "it must give one Detections per canvas"
         _assert_same_boxes(alone[0], together[1])
         centres = (alone[0].boxes[:, :2] + alone[0].boxes[:, 2:]) / 2
         assert 200 < centres[:, 0].max() < 500 and centres[:, 1].max() < 170, "these are not xyxy on a 400 x 70 canvas"
 
+    def test_it_remembers_nothing_of_other_clips(self, trained: Trained) -> None:
+        trained.needs("ordered")
+        detector, settings = trained.detector(), trained.job.recipe.predict
+        assert isinstance(detector, Ordered), "`load` must return an `Ordered`"
+        clip = np.stack([_picture((count, *SIZE), 0, fixed=True)[0] for count in (0, 0, 2, 4)])
+        expected, ours, theirs = detector(clip, settings), detector.start(), detector.start()
+        for frame in clip:
+            theirs(255 - frame[None], settings)
+            [found] = ours(frame[None], settings)
+        _assert_same_boxes(found, expected[-1])
+
+    def test_it_needs_torch_only_if_it_says_so(self, trained: Trained, tmp_path: Path) -> None:
+        if trained.trainer.abilities.torch or trained.trainer.abilities.onnx:
+            pytest.skip("it declares `torch`, or ships as ONNX")
+        self._write_bundle(trained, tmp_path)
+        code = (
+            "import sys; sys.modules.update(torch=None, sklearn=None); from pathlib import Path; "
+            "from ablate.deploy.model import Model; Model(Path(sys.argv[1]), trust_code=True)(sys.argv[2])"
+        )
+        command = [sys.executable, "-P", "-c", code, str(tmp_path), trained.job.scored[0].path]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        ended = subprocess.run(command, env=environment, capture_output=True, text=True)
+        assert not ended.returncode, f"its bundle does not run on a camera box: {ended.stderr}"
+
     def test_its_bundle_gives_the_same_boxes(self, trained: Trained, tmp_path: Path) -> None:
         trained.needs("new_images")
+        self._write_bundle(trained, tmp_path)
+        model = Model(tmp_path, trust_code=True, threads=1, provider="cpu")
+        paths = [image.path for image in trained.job.scored]
+        found = model.stream(paths) if trained.trainer.abilities.ordered else map(model, paths)
+        for boxes, expected in zip(found, _detections(trained.detector(), trained.job), strict=True):
+            _assert_same_boxes(boxes, expected)
+
+    def _write_bundle(self, trained: Trained, folder: Path) -> None:
         job, file = trained.job, "network.onnx" if trained.trainer.abilities.onnx else "network.safetensors"
         if trained.trainer.abilities.onnx:
-            trained.trainer.export(job.recipe, job.data.classes, trained.weights, tmp_path / file)
+            trained.trainer.export(job.recipe, job.data.classes, trained.weights, folder / file)
         else:
-            (tmp_path / file).write_bytes(encode_tensors(trained.weights))
+            (folder / file).write_bytes(encode_tensors(trained.weights))
         members = (Member.of(file, 1, self.trainer, job.recipe),)
-        Bundle(key="contract", classes=job.data.classes, members=members, fusion_iou=None, card={}).write(tmp_path)
-        model = Model(tmp_path, trust_code=True, threads=1, provider="cpu")
-        for image, expected in zip(job.scored, _detections(trained.detector(), job), strict=True):
-            _assert_same_boxes(model(image.path), expected)
+        Bundle(key="contract", classes=job.data.classes, members=members, fusion_iou=None, card={}).write(folder)
 
 
-def _blocks(folder: Path, counts: Sequence[int], split: str, classes: int) -> Dataset:
-    """Images of bright blocks on noise, with `counts` objects."""
-    images, truth = [], []
+def _needs_clips(can: Abilities) -> bool:
+    return can.ordered or can.fixed_camera
+
+
+def _blocks(folder: Path, counts: Sequence[int], split: str, classes: int, can: Abilities) -> Dataset:
+    """Images of bright blocks on noise, with `counts` objects. They are a fixed camera's clip, if that is needed."""
+    images, truth, is_clip = [], [], _needs_clips(can)
     for number, count in enumerate(counts):
-        pixels, boxes = _picture((count, *SIZE), [number, *split.encode()])
+        pixels, boxes = _picture((count, *SIZE), [number, *split.encode()], fixed=is_clip)
         path = folder / f"{split}-{number}.png"
         cv2.imwrite(str(path), pixels)
-        images.append(Image(path.name, str(path), *SIZE, digest_of(path.read_bytes()), split=split))
+        image = Image(path.name, str(path), *SIZE, digest_of(path.read_bytes()), split=split)
+        images.append(replace(image, clip=split, frame=number + 1) if is_clip else image)
         truth.append(_objects(boxes, classes))
     kinds = tuple(Category(number + 1, f"block {number + 1}") for number in range(classes))
     return Dataset("coco", kinds, tuple(images), DetectionSet.stack(truth), np.ones((len(counts), classes), bool))
 
 
-def _picture(layout: tuple[int, int, int], seed: Any) -> tuple[np.ndarray, np.ndarray]:
+def _picture(layout: tuple[int, int, int], seed: Any, *, fixed: bool = False) -> tuple[np.ndarray, np.ndarray]:
     (count, width, height), rng = layout, np.random.default_rng(seed)
-    pixels = rng.integers(0, 80, (height, width, 3), np.uint8)
+    pixels = (np.random.default_rng(0) if fixed else rng).integers(0, 80, (height, width, 3), np.uint8)
     left, top = np.arange(count) * (width // 4) + rng.integers(2, 6, count), rng.integers(4, height // 3, count)
     boxes = np.stack([left, top, left + 27, top + rng.integers(height // 3, height // 2, count)], 1)
     for x1, y1, x2, y2 in boxes:

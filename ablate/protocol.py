@@ -33,7 +33,11 @@ class Abilities:
     workers: bool = False  # trains on several processes
     tiles: bool = False  # honours `input.tiles`
     warm_start: bool = False  # starts from `Job.initial`
+    keypoints: bool = False  # its detections have the extra `keypoints` [N, K, 3], so keypoint AP can be the metric
     new_images: bool = True  # False: it only records detections for `Job.scored`, so is neither timed nor exported
+    torch: bool = True  # False: `load` and its detector run without torch, so a bundle does not install it
+    ordered: bool = False  # needs each clip's frames in order; `load` returns an `inference.ordered.Ordered`
+    fixed_camera: bool = False  # needs clips from cameras that do not move
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,6 +142,7 @@ class Trainer(ABC, Generic[R]):
     def export(self, recipe: R, classes: tuple[Category, ...], weights: Weights, path: Path) -> None:
         """Writes one ONNX file: `images` [B, H, W, 3] uint8 RGB to `boxes` [B, N, 4] and `scores` [B, N, classes].
 
-        B, H and W are dynamic, and boxes are xyxy in the canvas's pixels.
+        B, H and W are dynamic, and boxes are xyxy in the canvas's pixels. With `Abilities.keypoints` there is a third
+        output, `keypoints` [B, N, K, 3]: x, y and confidence.
         """
         raise NotImplementedError(f"{type(self).__name__} does not export ONNX")

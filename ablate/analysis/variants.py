@@ -115,7 +115,8 @@ def augmentations(outcomes: list[Outcome], file: StudyFile) -> list[Augmentation
     wanted = []
     for place in list(best.values())[: settings.augment]:
         trial = outcomes[place].trial
-        if not load_trainer(trial.training.variant.trainer).abilities.new_images:
+        can = load_trainer(trial.training.variant.trainer).abilities
+        if can.ordered or not can.new_images:
             continue
         predict = trial.recipe.predict
         options: list[Changes] = [] if predict.flip else [{"predict.flip": "only"}]

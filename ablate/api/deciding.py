@@ -159,8 +159,8 @@ def decision_of(result: Result, folder: Path, *attached: Path) -> Decision:
 
 def _boxes_of(folder: Path, data: Dataset, code: Path | None = None) -> DetectionSet:
     """`code` holds the user's modules as they were when this bundle was made."""
-    bundle, paths = Bundle.read(folder), [image.path for image in data.images]
+    bundle = Bundle.read(folder)
     apart = code if code and code.is_dir() and any(member.plugins for member in bundle.members) else None
-    found = detect_with(apart, folder, paths) if apart else detect(folder, paths)
+    found = detect_with(apart, folder, data) if apart else detect(folder, data)
     labels = class_table(bundle.classes, data.classes)[found.flat.labels]
     return DetectionSet(found.flat.but(labels=labels), found.offsets).where(labels >= 0)

@@ -63,6 +63,10 @@ def distill(
     uri = tracking_uri(store.local_results, loaded.file.mlflow.uri, loaded.folder)
     bundle = locate_model(teacher, tracking_uri=uri)
     model, labelled = Model(bundle, trust_code=trust_code), load_splits(loaded, store).whole
+    if model.is_ordered:
+        raise InputError(
+            f"{teacher}: it needs a clip's frames in order, and a teacher labels scattered ones. Use another."
+        )
     if is_registry_uri(teacher):
         ledger = Lineage.read(part_of(str(teacher), uri, LINEAGE)).known().ledger
         if seen := sum(int(ledger.marks(labelled.split(split), "train").sum()) for split in HELD_OUT):

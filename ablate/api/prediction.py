@@ -2,7 +2,8 @@
 
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -74,14 +75,17 @@ def predict(
     check_output(Path(output))
     model = load_model(bundle, **options)
 
-    def pixels() -> Iterator[Array]:
-        for image, picture in pictures:
+    def pixels(run: Iterable[tuple[Image, Array]]) -> Iterator[Array]:
+        for image, picture in run:
             images.append(image)
             on_image(len(images))
             yield picture
 
     started = time.perf_counter()
-    found = DetectionSet.stack([boxes[boxes.scores >= min_score] for boxes in model.stream(pixels())])
+    runs = groupby(pictures, lambda pair: model.is_ordered and Path(pair[0].name).parent)  # a folder is a clip
+    found = DetectionSet.stack(
+        [each[each.scores >= min_score] for _, run in runs for each in model.stream(pixels(run))]
+    )
     seconds = time.perf_counter() - started
     if not images:
         raise InputError(f"{source}: no image could be read. {problems[0]}")

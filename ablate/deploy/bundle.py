@@ -12,6 +12,7 @@ from ..plugins import is_plugin
 from ..recipe import Fraction, Input, Positive, Predict, Recipe, Section, Suppress, Track
 from ..store.files import read_json, write_json
 from ..study.shipping_settings import NumberFormat
+from ..study.trainers import load_trainer
 
 S = TypeVar("S", bound=Section)
 
@@ -26,7 +27,8 @@ class Member(Section):
     predict: Predict
     suppress: Suppress
     trainer: str
-    recipe: dict[str, Any]  # whole; a safetensors member is rebuilt from it by its trainer, and so needs torch
+    recipe: dict[str, Any]  # whole; a safetensors member is rebuilt from it by its trainer
+    torch: bool = True  # whether that takes torch
     calibration: Annotated[Curve, Field(min_length=2)] | None = None  # applied to its scores before fusion
 
     @classmethod
@@ -39,6 +41,7 @@ class Member(Section):
             suppress=_shared_part(Suppress, recipe.suppress),
             trainer=trainer,
             recipe=recipe.model_dump(mode="json"),
+            torch=not file.endswith(".onnx") and load_trainer(trainer).abilities.torch,
             calibration=calibration,
         )
 
@@ -63,8 +66,12 @@ class Bundle(Section):
     card: dict[str, Any]
 
     @property
-    def needs_torch(self) -> bool:
+    def needs_trainers(self) -> bool:
         return not all(member.is_onnx for member in self.members)
+
+    @property
+    def needs_torch(self) -> bool:
+        return any(member.torch and not member.is_onnx for member in self.members)
 
     @property
     def count_threshold(self) -> float:

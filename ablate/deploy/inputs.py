@@ -7,6 +7,7 @@ import cv2
 
 from ..boxes.detections import Array
 from ..data.dataset import Image
+from ..data.groups import natural
 from ..data.pixels import IMAGE_SUFFIXES, read_image
 from ..errors import InputError
 
@@ -28,6 +29,7 @@ def _picture(name: str, path: Path, pixels: Array, frame: int | None = None) -> 
 
 def _folder(folder: Path, problems: list[str]) -> Iterator[tuple[Image, Array]]:
     files = [path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.suffix.lower() in IMAGE_SUFFIXES]
+    files.sort(key=lambda file: (file.parent, natural(file.name)))  # as frames: by folder, and 9.jpg before 10.jpg
     shown = [file for file in files if not any(part.startswith(".") for part in file.parts)]
     if not shown:
         raise InputError(f"{folder}: holds no image ({', '.join(sorted(IMAGE_SUFFIXES))}).")

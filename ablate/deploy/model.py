@@ -1,7 +1,7 @@
 """Runs a bundle, from image to boxes. An ONNX bundle needs neither torch, Ray nor MLflow."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import tee
 from pathlib import Path
 from typing import Any, overload
@@ -10,14 +10,18 @@ import numpy as np
 import psutil
 
 from ..boxes.calibration import calibrate
-from ..boxes.detections import Array, Detections
+from ..boxes.detections import Array, Detections, DetectionSet
 from ..boxes.fusion import fuse
+from ..data.clips import clips_of
+from ..data.dataset import Dataset
 from ..data.pixels import read_image
 from ..errors import InputError
 from ..inference.detector import Detector
+from ..inference.ordered import Ordered, clip_by_clip
 from ..inference.predict import predict_images
 from ..inference.suppress import suppress
 from ..protocol import Device
+from ..recipe import Predict
 from ..store.files import read_tensors
 from ..study.trainers import load_trainer
 from .bundle import Bundle, Member
@@ -54,6 +58,8 @@ class Model:
             )
         files = {member.file: member for member in self.bundle.members}
         self._detectors = {file: self._load(folder, member, provider, threads) for file, member in files.items()}
+        self._settings = [_predict_settings(member) for member in self.bundle.members]
+        self.is_ordered = any(isinstance(each, Ordered) for each in self._detectors.values())
         runners = (
             each.provider if isinstance(each, OnnxDetector) else "its trainer" for each in self._detectors.values()
         )
@@ -70,11 +76,16 @@ class Model:
         return list(self.stream(image)) if isinstance(image, list) else next(self.stream([image]))
 
     def stream(self, images: Iterable[Picture]) -> Iterator[Detections]:
-        """One result per image, in order. Images are batched, and read only as they are needed."""
+        """One result per image, in order. Images are batched, and read only as they are needed.
+
+        To a model that `is_ordered`, they are one clip, and nothing is remembered from one call to the next.
+        """
         members = self.bundle.members
         streams = [
-            predict_images(self._detectors[member.file], pixels, member.input, member.predict, self.batch_size)
-            for member, pixels in zip(members, tee(self._pixels(images), len(members)), strict=True)
+            predict_images(self._detectors[member.file], pixels, member.input, settings, self.batch_size)
+            for member, settings, pixels in zip(
+                members, self._settings, tee(self._pixels(images), len(members)), strict=True
+            )
         ]
         started = time.perf_counter()
         for candidates in zip(*streams, strict=True):
@@ -83,6 +94,14 @@ class Model:
             self._seconds += time.perf_counter() - started
             yield found
             started = time.perf_counter()
+
+    def on_dataset(self, data: Dataset) -> DetectionSet:
+        return self.on_files([image.path for image in data.images], [clip.images.tolist() for clip in clips_of(data)])
+
+    def on_files(self, paths: Sequence[str], clips: Sequence[Sequence[int]]) -> DetectionSet:
+        """`clips` are indices into `paths`. Only a model that `is_ordered` heeds them."""
+        runs = clips if self.is_ordered else [range(len(paths))]
+        return clip_by_clip(runs, lambda run: self.stream(paths[index] for index in run))
 
     def counts(self, found: Detections) -> Array:
         """[boxes] which to count or to draw."""
@@ -120,6 +139,13 @@ class Model:
         device = Device(gpu=False if on_cpu else None, threads=threads or psutil.cpu_count(logical=False) or 1)
         weights, _ = read_tensors(folder / member.file)
         return trainer.load(trainer.recipe.model_validate(member.recipe), self.classes, weights, device)
+
+
+def _predict_settings(member: Member) -> Predict:
+    """With the `predict` keys that its trainer adds."""
+    if member.is_onnx:
+        return member.predict
+    return load_trainer(member.trainer).recipe.model_validate(member.recipe).predict.but(**dict(member.predict))
 
 
 def _pixels_of(image: Picture) -> Array:

@@ -29,7 +29,7 @@ def requirements(bundle: Bundle) -> list[str]:
 def write_runtime(bundle: Bundle, folder: Path) -> None:
     # No public index may hold a version with a "+", so a stranger's package called ablate is never taken for this.
     own = f"{version('ablate').partition('+')[0]}+bundle.{bundle.key}"
-    _write_wheel(folder / WHEELS, own, ["ablate", *["ablate_trainers"] * bundle.needs_torch])
+    _write_wheel(folder / WHEELS, own, ["ablate", *["ablate_trainers"] * bundle.needs_trainers])
     lines = [
         "# In a new environment: pip install -r requirements.txt",
         f"--find-links {WHEELS}",  # pip and uv look for it beside this file

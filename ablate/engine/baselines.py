@@ -53,7 +53,7 @@ def _from_bundle(plan: Plan, path: Path, split: str) -> DetectionSet:
     labels = _labels_in(data, bundle, path)
     name = f"detections/{digest(bundle.key, digest_images(data), code_key(Model.__module__))}.npz"
     if not plan.store.has(name):
-        found = DetectionSet.stack(list(Model(path).stream(image.path for image in data.images)))
+        found = Model(path).on_dataset(data)
         plan.store.put_arrays(name, found.to_arrays())
     theirs = DetectionSet.from_arrays(plan.store.get_arrays(name))
     ours = DetectionSet(theirs.flat.but(labels=labels[theirs.flat.labels]), theirs.offsets)

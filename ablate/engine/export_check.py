@@ -42,8 +42,9 @@ def checked_images(val: Dataset) -> Array:
     return labelled[np.unique(np.linspace(0, len(labelled) - 1, CHECKED_IMAGES).astype(int))]
 
 
-def boxes_from_files(folder: Path, device: Device, data: Dataset) -> DetectionSet:
-    return DetectionSet.stack(list(_model(folder, device).stream(image.path for image in data.images)))
+def boxes_from_files(folder: Path, device: Device, data: Dataset, sample: Array) -> DetectionSet:
+    model = _model(folder, device)
+    return model.on_dataset(data).take(sample) if model.is_ordered else model.on_dataset(data.take(sample))
 
 
 def carried_over(threshold: float, expected: DetectionSet, found: DetectionSet) -> float:

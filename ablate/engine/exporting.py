@@ -125,7 +125,7 @@ def export_bundle(work: Workspace, device: Device, shipment: Shipment) -> dict[s
         for each in dict.fromkeys([Export(), Export() if precision == "fp32" else shipment.settings]):
             files = {names[training]: _reduced(work, name, each, training, trials) for training, name in stored.items()}
             draft = _write(work, bundle, files, Path(scratch, each.precision))
-            found = boxes_from_files(draft, device, truth)
+            found = boxes_from_files(draft, device, work.splits.val, sample)
             checks[each.precision] = check(truth, expected, found, each) | {"latency": speed(draft, stopwatch)}
     card = shipment.card | {"latency": checks[precision]["latency"], "export_check": checks[precision]}
     bundle = bundle.but(precision=precision, track=trials[0].tracker(), card=card)

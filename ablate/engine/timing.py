@@ -12,6 +12,7 @@ from ..boxes.detections import Array, Detections
 from ..data.pixels import read_image
 from ..hardware import device_name
 from ..inference.detector import Detector
+from ..inference.ordered import started
 from ..inference.predict import predict_images
 from ..inference.suppress import suppress
 from ..protocol import Device
@@ -70,7 +71,7 @@ class Stopwatch:
         """With the trainer's own detector."""
         network = trial.stages["val"].candidates
         if network not in self._networks:
-            detect = partial(_candidates, self._detector(trial.training), trial.recipe)
+            detect = partial(_candidates, started(self._detector(trial.training)), trial.recipe)
             self._networks[network] = median_ms(detect, self.pixels)
         network_ms, candidates = self._networks[network]
         return network_ms + median_ms(partial(suppress, settings=trial.recipe.suppress), candidates)[0]
@@ -84,7 +85,7 @@ def median_ms(function: Callable[[A], B], inputs: Sequence[A]) -> tuple[float, l
     function(inputs[0])  # the first call pays for set-up
     seconds, results = [], []
     for item in inputs:
-        started = time.perf_counter()
+        before = time.perf_counter()
         results.append(function(item))
-        seconds.append(time.perf_counter() - started)
+        seconds.append(time.perf_counter() - before)
     return 1000 * statistics.median(seconds), results

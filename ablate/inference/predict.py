@@ -14,11 +14,13 @@ import numpy as np
 from ..boxes.detections import Array, Detections, DetectionSet
 from ..boxes.resize import paste, resize
 from ..data.cache import resized_pixels
+from ..data.clips import clips_of
 from ..data.dataset import Dataset, Image
 from ..data.pixels import read_image
 from ..errors import InputError
 from ..recipe import Input, Predict
 from .detector import Detector
+from .ordered import Ordered, clip_by_clip
 from .recorded import Recorded
 from .views import View, passes_over, whole_frame
 
@@ -56,7 +58,8 @@ def predict_images(
 ) -> Iterator[Detections]:
     """The candidates of each [H, W, 3] uint8 RGB image, in order. It reads only one batch ahead.
 
-    A batch holds `batch_size` images, or else as many as fit in `BATCH_PIXELS`.
+    A batch holds `batch_size` images, or else as many as fit in `BATCH_PIXELS`. To an `Ordered` detector, the images
+    are one clip.
     """
     return _predict(detector, map(_Frame.of_array, images), input, predict, batch_size)
 
@@ -65,12 +68,20 @@ def predict_dataset(detector: Detector, dataset: Dataset, input: Input, predict:
     """The candidates that `predict_images` gives for the data's images. Whole frames come from the pixel cache."""
     if isinstance(detector, Recorded):
         return detector.of(dataset.images, predict)
-    return DetectionSet.stack(list(_predict(detector, map(_Frame.of_file, dataset.images), input, predict)))
+    frames = partial(map, _Frame.of_file)
+    if isinstance(detector, Ordered):
+        clips = [clip.images.tolist() for clip in clips_of(dataset)]
+        return clip_by_clip(
+            clips, lambda clip: _predict(detector, frames(dataset.images[i] for i in clip), input, predict)
+        )
+    return DetectionSet.stack(list(_predict(detector, frames(dataset.images), input, predict)))
 
 
 def _predict(
     detector: Detector, frames: Iterable[_Frame], input: Input, predict: Predict, batch_size: int | None = None
 ) -> Iterator[Detections]:
+    if isinstance(detector, Ordered):
+        detector, frames = detector.start(), _of_one_size(frames)
     for batch in _batches(frames, input, predict, batch_size):
         shown = [pair for passes in batch for views in passes for pair in views]
         found = iter(_detect(detector, shown, predict, batch_size))
@@ -78,6 +89,17 @@ def _predict(
             yield Detections.concatenate(
                 [whole_frame([(view, next(found)) for view, _ in views], predict.tiles[0]) for views in passes]
             )
+
+
+def _of_one_size(frames: Iterable[_Frame]) -> Iterator[_Frame]:
+    first = None
+    for frame in frames:
+        if frame.size != (first := first or frame.size):
+            raise InputError(
+                f"This model follows one camera's frames in order, but an image of {frame.size[0]} x {frame.size[1]} "
+                f"came after those of {first[0]} x {first[1]}. Give it a video, or one folder of frames per camera."
+            )
+        yield frame
 
 
 _Shown = tuple[View, Array]  # a view, and its pixels at their fitted size

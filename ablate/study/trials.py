@@ -13,6 +13,7 @@ from ..data.dataset import Dataset
 from ..data.limits import MAX_TRACKED_BOXES
 from ..errors import InputError, SettingError
 from ..inference.defaults import WHOLE_FRAME
+from ..inference.views import is_plain
 from ..plugins import is_plugin
 from ..protocol import Trainer
 from ..recipe import TRAINING_SECTIONS, Precision, Recipe, Track
@@ -24,6 +25,7 @@ from ..video.settings import resolve_track, with_threshold
 from .designs import Arm
 from .factors import level_text
 from .given import GIVEN, GivenFolder, GivenSplits, content_key
+from .ordered import unsuited
 from .settings import Settings, build_recipe, flatten, place_of, recipe_keys
 from .splits import Splits
 from .study import Study
@@ -154,6 +156,7 @@ class TrialMaker:
         self._resolved: dict[str, Recipe] = {}
         self._trainings: dict[tuple[str, int], Training] = {}
         self._frames = cache(lambda split: _digest_frames(splits.scored[split]))
+        self._unsuited = cache(lambda can: unsuited(splits.whole, can))
         self._digests = cache(lambda *roots: code_digests(roots))  # read once: a search outlasts edits to the files
 
     def variant(self, settings: Settings) -> Variant:
@@ -198,6 +201,9 @@ class TrialMaker:
                 getattr(sources, "value", None), recipe.train.fraction, pretraining=pretraining
             )
             recipe = _within_abilities(name, trainer, recipe, settings)
+            lacking = self._unsuited(trainer.abilities)
+            if lacking := lacking or (sources and unsuited(self.splits.trained[data], trainer.abilities)):
+                raise InputError(f'the trainer "{name}" {lacking}')
             if (parent or recipe.train.start_from) and not trainer.abilities.warm_start:
                 raise SettingError("train.start_from", f'the trainer "{name}" cannot start from earlier weights.')
             scored = "" if trainer.abilities.new_images else digest([images for images, _ in self._inputs.values()])
@@ -210,7 +216,8 @@ class TrialMaker:
 
     def trial(self, variant: Variant, seed: int, arm: Arm, levels: dict[str, Any]) -> Trial:
         training, recipe = self._training(variant, seed), variant.recipe
-        trainer_module = type(load_trainer(variant.trainer)).__module__
+        trainer = load_trainer(variant.trainer)
+        trainer_module = type(trainer).__module__
         predicting, suppressing = flatten(recipe, ("predict",)), flatten(recipe, ("suppress",))
         predict_code = self._code_key(trainer_module, "ablate.inference.predict", *_plugins(predicting.values()))
         suppress_code = self._code_key("ablate.inference.suppress", *_plugins(suppressing.values()))
@@ -218,7 +225,8 @@ class TrialMaker:
         score_code = self._code_key("ablate.metrics.matches")
         stages: dict[str, Stages] = {}
         for split, (images, labels) in self._inputs.items():
-            candidates = digest(training.key, predicting, images, predict_code)
+            order = [self._frames(split)] if trainer.abilities.ordered else []
+            candidates = digest(training.key, predicting, images, predict_code, *order)
             detections = digest(candidates, suppressing, suppress_code)
             if variant.detector:  # a file's boxes are found by the images' names, and may come without the images
                 candidates = detections = digest(training.key, images, self._frames(split))
@@ -307,6 +315,9 @@ def _within_abilities(name: str, trainer: Trainer, recipe: Recipe, settings: Set
         raise SettingError("train.workers", f'the trainer "{name}" trains in one process. Remove this key.')
     if recipe.input.tiles != WHOLE_FRAME and not can.tiles:
         raise SettingError("input.tiles", f'the trainer "{name}" does not train on tiles. Remove this key.')
+    if can.ordered and not is_plain(recipe.predict):
+        key = min(settings.keys() & {"predict.tiles", "predict.scales", "predict.flip"}, default="predict")
+        raise SettingError(key, f'the trainer "{name}" follows whole frames: no tiles, scales or flip. Remove them.')
     if can.candidates:
         return recipe
     for key in settings.keys() & {"suppress.method", "suppress.iou", "suppress.sigma"}:
