@@ -41,6 +41,7 @@ from .study.trainers import load_trainer, search_folder
 CPU = Device(gpu=False)
 SIZE = (150, 100)  # of the images: neither square, nor a multiple of any stride
 DENSE = 3000  # objects in one image
+KEYPOINTS = 17  # of each object, along its diagonal
 USUAL_CAP = 300  # libraries stop at 100 or 300 boxes, which a shelf exceeds
 COMPARED = 10  # best boxes per image. Further down, near-ties may fall either way.
 EVERY_BOX = {"predict.min_score": 0, "suppress.min_score": 0}  # a model so briefly trained is sure of nothing
@@ -210,6 +211,14 @@ class TrainerContract:
         ended = subprocess.run(command, env=environment, capture_output=True, text=True)
         assert not ended.returncode, f"its bundle does not run on a camera box: {ended.stderr}"
 
+    def test_it_gives_keypoints_in_the_pixels_of_their_boxes(self, trained: Trained) -> None:
+        trained.needs("keypoints")
+        found = _detections(trained.detector(), trained.job).flat
+        assert np.shape(found.extras.get("keypoints")) == (len(found), KEYPOINTS, 3), "give the extra `keypoints`"
+        middles = found.extras["keypoints"][..., :2].mean(axis=1)
+        inside = ((found.boxes[:, :2] < middles) & (middles < found.boxes[:, 2:])).all(axis=1)
+        assert inside.mean() > 0.5, "most poses lie outside their boxes"
+
     def test_its_bundle_gives_the_same_boxes(self, trained: Trained, tmp_path: Path) -> None:
         trained.needs("new_images")
         self._write_bundle(trained, tmp_path)
@@ -259,9 +268,10 @@ def _picture(layout: tuple[int, int, int], seed: Any, *, fixed: bool = False) ->
 
 def _objects(boxes: np.ndarray, classes: int) -> Detections:
     area = np.prod(boxes[:, 2:] - boxes[:, :2], axis=1, dtype=float)
-    return Detections(
-        boxes, None, np.arange(len(boxes)) % classes, {"ignore": np.zeros(len(boxes), bool), "area": area}
-    )
+    diagonal = np.linspace(boxes[:, :2], boxes[:, 2:], KEYPOINTS, axis=1, dtype=np.float32)
+    keypoints = np.pad(diagonal, [(0, 0), (0, 0), (0, 1)], constant_values=2)
+    extras = {"ignore": np.zeros(len(boxes), bool), "area": area, "keypoints": keypoints}
+    return Detections(boxes, None, np.arange(len(boxes)) % classes, extras)
 
 
 def _detections(detector: Detector, job: Job) -> DetectionSet:
@@ -280,4 +290,7 @@ def _assert_same_boxes(found: Detections, expected: Detections) -> None:
     assert len(best), "there are no boxes to compare"
     alike = (iou_matrix(best.boxes, found.boxes) > 0.99) & (np.abs(best.scores[:, None] - found.scores) < 1e-3)
     alike &= best.labels[:, None] == found.labels
+    if "keypoints" in best.extras:
+        assert "keypoints" in found.extras, "the keypoints are missing"
+        alike &= np.abs(best.extras["keypoints"][:, None] - found.extras["keypoints"]).max(axis=(2, 3)) < 0.1
     assert alike.any(axis=1).all(), f"missing: {best.boxes[~alike.any(axis=1)].tolist()}"

@@ -48,13 +48,15 @@ class OnnxDetector:
             self._session: Any = onnxruntime.InferenceSession(path.read_bytes(), options, providers)
         except Exception as error:  # its error types share no narrower base
             raise InputError(f"{path}: not a usable ONNX model. Copy the bundle again. {error}") from error
+        has_keypoints = any(output.name == "keypoints" for output in self._session.get_outputs())
+        self._outputs = ["boxes", "scores", *["keypoints"] * has_keypoints]
         self.provider: str = self._session.get_providers()[0]
         if provider and self.provider != wanted:
             raise InputError(f"{wanted} did not start. Install the drivers and libraries that it needs, or pick cpu.")
 
     def __call__(self, canvases: Array, settings: Predict) -> list[Detections]:
-        boxes, scores = self._session.run(["boxes", "scores"], {"images": canvases})
-        return top_candidates(boxes, scores, settings)
+        boxes, scores, *keypoints = self._session.run(self._outputs, {"images": canvases})
+        return top_candidates(boxes, scores, settings, *keypoints)
 
 
 def _short(provider: str) -> str:

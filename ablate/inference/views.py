@@ -7,17 +7,12 @@ import numpy as np
 from ..boxes.detections import Detections
 from ..boxes.resize import fitted_sizes
 from ..boxes.seams import combine_tiles
+from ..boxes.skeletons import SKELETONS
 from ..boxes.tiles import tile_windows
 from ..recipe import Predict
 
 STRIDE = 32  # scaled canvases are multiples of this, as feature pyramids prefer
 EDGE_PIXELS = 2  # on the canvas: a box that ends this near a tile's edge may go on past it
-
-# The order of the keypoints in a mirror image, by their number: COCO's 17 and CrowdPose's 14.
-_MIRRORED_KEYPOINTS = {
-    17: [0, 2, 1, 4, 3, 6, 5, 8, 7, 10, 9, 12, 11, 14, 13, 16, 15],
-    14: [1, 0, 3, 2, 5, 4, 7, 6, 9, 8, 11, 10, 12, 13],
-}
 
 
 @dataclass(frozen=True)
@@ -40,8 +35,8 @@ class View:
         if "keypoints" in placed.extras:
             points = placed.extras["keypoints"].astype(np.float32)
             points[..., :2] = points[..., :2] * scale + origin
-            order = _MIRRORED_KEYPOINTS.get(points.shape[1]) if self.mirrored else None
-            placed.extras["keypoints"] = points if order is None else points[:, order]
+            skeleton = SKELETONS.get(points.shape[1]) if self.mirrored else None
+            placed.extras["keypoints"] = points[:, skeleton.mirrored] if skeleton else points
         return placed[(placed.boxes[:, 2] > placed.boxes[:, 0]) & (placed.boxes[:, 3] > placed.boxes[:, 1])]
 
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..boxes.detections import Detections
+from ..boxes.skeletons import SKELETONS
 from ..data.dataset import Dataset
 from ..errors import InputError, suggest
 
 # COCO's ranges of area in square pixels, with both ends included.
 SIZES = {"all": (0.0, np.inf), "small": (0.0, 32.0**2), "medium": (32.0**2, 96.0**2), "large": (96.0**2, np.inf)}
 WIDER_SUBSETS = ("easy", "medium", "hard")
-KEYPOINT_COUNTS = (17, 14)  # COCO's and CrowdPose's skeletons, whose tolerances are published
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Metric:
             return None
         extra, need = _NEEDS[self.protocol]
         labels = data.truth.flat.extras.get(extra)
-        if labels is None or (extra == "keypoints" and labels.shape[1] not in KEYPOINT_COUNTS):
+        if labels is None or (extra == "keypoints" and labels.shape[1] not in SKELETONS):
             return need
         if extra == "keypoints" and found and np.shape(found.extras.get(extra, ()))[1:2] != labels.shape[1:2]:
             return f"detections with {labels.shape[1]} keypoints"
@@ -61,6 +61,10 @@ class Metric:
     @property
     def needs_tracks(self) -> bool:
         return self.protocol == "tracks"
+
+    @property
+    def needs_keypoints(self) -> bool:
+        return self.protocol == "keypoints"
 
 
 _NEEDS = {

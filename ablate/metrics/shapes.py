@@ -4,11 +4,9 @@ import cv2
 import numpy as np
 
 from ..boxes.detections import Array, Detections, DetectionSet
+from ..boxes.skeletons import SKELETONS
 from .pairs import Pairs
 
-# The tolerance of each keypoint, as a share of the person's scale.
-_LIMBS = np.repeat([0.079, 0.072, 0.062, 0.107, 0.087, 0.089], 2)  # left and right, from the shoulders to the ankles
-SIGMAS = {17: np.r_[0.026, 0.025, 0.025, 0.035, 0.035, _LIMBS], 14: np.r_[_LIMBS, 0.079, 0.079]}
 _CORNERS = 64  # of the polygon that stands for an ellipse
 
 
@@ -19,7 +17,7 @@ def keypoint_similarity(found: Detections, truth: Detections) -> Array:
     bare: Array = labelled.sum(axis=1, keepdims=True) == 0
     low, high = truth.boxes[:, None, :2].astype(float), truth.boxes[:, None, 2:].astype(float)
     nearest = np.where(bare[..., None], points.clip(2 * low - high, 2 * high - low), real[..., :2])
-    scale = 8 * SIGMAS[real.shape[1]] ** 2 * (truth.extras["area"][:, None] + np.spacing(1))
+    scale = 8 * SKELETONS[real.shape[1]].sigmas ** 2 * (truth.extras["area"][:, None] + np.spacing(1))
     used = labelled | bare
     return (np.exp(-np.square(points - nearest).sum(axis=3) / scale) * used).sum(axis=2) / used.sum(axis=1)
 

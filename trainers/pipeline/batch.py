@@ -24,13 +24,17 @@ class Truth:
     labelled: Tensor  # [B, classes] bool
     masks: Tensor | None = None  # [B, G, M, M] uint8
     mask_frames: Tensor | None = None  # [B, G, 4] the box that each mask fills; empty where there is no mask
+    keypoints: Tensor | None = None  # [B, G, K, 3] x, y, and 0 for one that is not labelled
 
     @classmethod
     def stack(cls, images: Sequence[Detections], labelled: Array) -> Self:
         objects = [image[~image.extras["ignore"]] for image in images]
         regions = [image[image.extras["ignore"]] for image in images]
         classes = np.arange(labelled.shape[1])
-        with_masks = "mask" in images[0].extras
+
+        def extra(name: str) -> Tensor | None:
+            return _padded([image.extras[name] for image in objects]) if name in images[0].extras else None
+
         return cls(
             boxes=_padded([image.boxes for image in objects]),
             labels=_padded([image.labels for image in objects]).long(),
@@ -40,8 +44,9 @@ class Truth:
                 [(image.labels[:, None] == classes) | (image.labels[:, None] == ALL_CLASSES) for image in regions]
             ),
             labelled=torch.from_numpy(labelled),
-            masks=_padded([image.extras["mask"] for image in objects]) if with_masks else None,
-            mask_frames=_padded([image.extras["mask_frame"] for image in objects]) if with_masks else None,
+            masks=extra("mask"),
+            mask_frames=extra("mask_frame"),
+            keypoints=extra("keypoints"),
         )
 
     def to(self, device: torch.device) -> Self:

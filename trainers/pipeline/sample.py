@@ -8,6 +8,7 @@ import numpy as np
 
 from ablate.boxes.detections import Array, Detections
 from ablate.boxes.resize import resize
+from ablate.boxes.skeletons import SKELETONS
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Sample:
     """Boxes are xyxy in `pixels`, and have the extra `ignore` [N] bool.
 
     With a mask branch, `objects` also has `mask` [N, M, M] uint8, which fills the box `mask_frame` [N, 4].
+    For a pose model it has `keypoints` [N, K, 3]: x, y, and 0 for one that is not labelled.
     """
 
     pixels: Array  # [H, W, 3] uint8 RGB; it may be shared, so never write to it
@@ -36,6 +38,9 @@ class Sample:
         objects = self.objects.but(boxes=move(self.objects.boxes))
         if "mask_frame" in objects.extras:
             objects.extras["mask_frame"] = move(objects.extras["mask_frame"])
+        if "keypoints" in objects.extras:
+            points = objects.extras["keypoints"] = objects.extras["keypoints"].copy()
+            points[..., :2] = points[..., :2] * factors[:2] + offsets[:2]
         return replace(self, pixels=pixels, objects=objects, heads=self.heads.but(boxes=move(self.heads.boxes)))
 
     def resized(self, size: tuple[int, int]) -> Self:
@@ -45,6 +50,8 @@ class Sample:
         mirror = self.moved(cv2.flip(self.pixels, 1), np.array([-1, 1]), np.array([self.size[0], 0]))
         if "mask" in mirror.objects.extras:
             mirror.objects.extras["mask"] = mirror.objects.extras["mask"][:, :, ::-1]
+        if (points := mirror.objects.extras.get("keypoints")) is not None:
+            mirror.objects.extras["keypoints"] = points[:, SKELETONS[points.shape[1]].mirrored]
         return mirror
 
     def cropped(self, window: Array, min_share: float = 0.0) -> Self:
@@ -56,6 +63,9 @@ class Sample:
             share = retained_share(labels.boxes, window[None], self.size)[0]
             clipped = labels.but(boxes=clip(labels.boxes, cuts))
             clipped.extras["ignore"] = labels.extras["ignore"] | (share < min_share)
+            if "keypoints" in labels.extras:
+                points = clipped.extras["keypoints"] = labels.extras["keypoints"].copy()
+                points[..., 2] *= ((points[..., :2] >= cuts[:2]) & (points[..., :2] <= cuts[2:])).all(axis=2)
             return clipped[share > 0]
 
         left, top, right, bottom = window
