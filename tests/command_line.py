@@ -2,11 +2,16 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 TESTS = Path(__file__).parent
+
+# After `pytest &`, Ctrl-C is ignored. Children inherit that, but no handler: so ignore it by a handler.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, lambda number, frame: None)
 
 
 def start(*arguments, cwd, environment=None):

@@ -148,10 +148,15 @@ def write_study(folder, data, **keys):
     return path
 
 
-def run_in_process(study, results, trainings=None):
-    """(plan, outcomes, summary) with no Ray and no MLflow. Only the first `trainings` are run, if that is given."""
+def run_in_process(study, results, trainings=None, *, augment=False):
+    """(plan, outcomes, summary) with no Ray and no MLflow. Only the first `trainings` are run, if that is given.
+
+    With `augment`, the ensemble also has the mirrored and resized candidates that `ablate run` gives it.
+    """
     from ablate.analysis.outcomes import read_outcomes
     from ablate.analysis.summary import summarise
+    from ablate.analysis.variants import augmentations
+    from ablate.engine.augmenting import predict_augmentations
     from ablate.engine.stages import complete
     from ablate.engine.timing import measure_latencies, untimed
     from ablate.engine.workspace import Workspace
@@ -171,6 +176,8 @@ def run_in_process(study, results, trainings=None):
     if arms := untimed(work, succeeded):
         measure_latencies(work, device, arms)
     outcomes = read_outcomes(plan.trials)
+    if augment:
+        predict_augmentations(work, device, augmentations(outcomes, loaded.file))
     return plan, outcomes, summarise(plan, outcomes)
 
 

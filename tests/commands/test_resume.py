@@ -13,6 +13,7 @@ from simulated import run_in_process, write_data, write_study
 
 FACTORS = {"train.lr": [0.01, 0.1], "suppress.method": ["nms", "soft_nms"], "suppress.iou": [0.3, 0.5, 0.7]}
 EPOCHS = 5
+MEASURED_TIMES = ("latency_ms", "train_seconds")
 COUNTING = """
 from pathlib import Path
 from simulated import Simulated
@@ -32,6 +33,12 @@ class Counting(Simulated):
 def epochs_run(folder):
     log = folder / "epochs.log"
     return log.read_text().splitlines() if log.exists() else []
+
+
+def without_times(part):
+    if isinstance(part, dict):
+        return {name: without_times(value) for name, value in part.items() if name not in MEASURED_TIMES}
+    return [without_times(each) for each in part] if isinstance(part, list) else part
 
 
 def stop_midway(folder, epochs, signal_number):
@@ -87,9 +94,10 @@ def test_each_stop_costs_a_running_training_one_epoch_at_most(history):
 
 def test_the_result_is_that_of_an_unbroken_study(history, tmp_path):
     unbroken = write_study(tmp_path, history["folder"] / "data", base={"train.epochs": EPOCHS}, factors=FACTORS)
-    expected, summary = run_in_process(unbroken, tmp_path / "results")[2], history["summary"]
+    expected, summary = run_in_process(unbroken, tmp_path / "results", augment=True)[2], history["summary"]
     assert [trial["metrics"] for trial in summary["trials"]] == [trial["metrics"] for trial in expected["trials"]]
-    assert summary["ensemble"] == expected["ensemble"]
+    for name in ("effects", "best", "ensemble", "fusion", "shipped"):
+        assert without_times(summary[name]) == without_times(expected[name])
     saved = json.loads((history["folder"] / "results/simulated/summary.json").read_text())
     assert saved == {"format": 1} | summary
     assert not list((history["folder"] / "results").rglob("checkpoint*"))
