@@ -26,10 +26,11 @@ from .canvases import Canvases, one_class, sides, spread
 _Side = Annotated[int, Field(ge=1, le=99)]
 
 THRESHOLDS = {"mog2": 16.0, "knn": 400.0}  # OpenCV's defaults
-SCENE_FRAMES = 41  # the empty scene is their median
+SCENE_FRAMES = 41
+SCENE_QUANTILES = (0.5, 0.25, 0.75)  # of each pixel over those frames: the empty scene, and how it flickers
 SHAPES = 64
 SAME_LEVELS, SAME_SHARE = 16, 0.4  # a frame shows a known scene if this share of its pixels is within these levels
-PRIMING = {"mog2": 1, "knn": 12}  # showings of the scene that make it the background
+PRIMING = 12  # showings of the scene that make it the background
 MIN_HISTORY = 20  # an unknown scene is learnt quickly at first; with less, MOG2 takes every object for a shadow
 FOREGROUND = 255  # shadows are 127
 
@@ -76,9 +77,10 @@ class BackgroundTrainer(Trainer[BackgroundRecipe]):
         boxes = canvases.objects.flat.boxes
         weights = {"shapes": sides(boxes[np.argsort(areas(boxes), kind="stable")[spread(len(boxes), SHAPES)]])}
         for number, frames in enumerate(recordings_of(job.data) if job.recipe.model.scenes else []):
-            scene = np.median([canvases.pixels(frame) for frame in frames[spread(len(frames), SCENE_FRAMES)]], axis=0)
+            shown = [canvases.pixels(frame) for frame in frames[spread(len(frames), SCENE_FRAMES)]]
+            scene = np.quantile(shown, SCENE_QUANTILES, axis=0, method="nearest")  # [3, H, W, 3]
             width, height = fitted_sizes(job.data.sizes[frames[0]], canvases.size, job.recipe.input.resize)
-            weights[f"scene.{number}"] = scene[:height, :width].astype(np.uint8)
+            weights[f"scene.{number}"] = np.ascontiguousarray(scene[:, :height, :width])
         handle.report(1, {})
         return weights
 
@@ -108,8 +110,8 @@ class Subtractor:
             )
             self.model = create(settings.history, settings.threshold, settings.shadows)
             scene = self._known_scene(canvas)
-            for _ in range(PRIMING[settings.method]):
-                self._apply(canvas if scene is None else scene, -1)
+            for showing in range(PRIMING):
+                self._apply(canvas if scene is None else scene[showing % len(scene)], -1)
             if scene is not None:
                 self.frames = settings.history  # it has nothing to catch up on
         return self._apply(canvas, 1 / min(MIN_HISTORY + 2 * self.frames, settings.history)) == FOREGROUND
@@ -123,9 +125,11 @@ class Subtractor:
         """The training scene that is most like this frame, if any is like it."""
         best, most = None, SAME_SHARE
         for scene in self.scenes:
-            width, height = fitted_sizes(scene.shape[1::-1], canvas.shape[1::-1], self.input.resize).tolist()
-            paste(resize(scene, (width, height)), shown := np.empty_like(canvas))
-            same = np.mean(cv2.absdiff(shown, canvas)[:height, :width].max(axis=2) <= SAME_LEVELS)
+            width, height = fitted_sizes(scene.shape[2:0:-1], canvas.shape[1::-1], self.input.resize).tolist()
+            shown = np.empty((len(scene), *canvas.shape), np.uint8)
+            for picture, place in zip(scene, shown, strict=True):
+                paste(resize(picture, (width, height)), place)
+            same = np.mean(cv2.absdiff(shown[0], canvas)[:height, :width].max(axis=2) <= SAME_LEVELS)
             best, most = (shown, same) if same > most else (best, most)
         return best
 
