@@ -153,6 +153,7 @@ class Cluster:
 
         if ray.is_initialized():  # by the program that called us, which also ends it
             return ray
+        self._stack.enter_context(_without_address_lookup(ray))
         self._stack.callback(ray.shutdown)
         options = {"logging_level": logging.ERROR, "log_to_driver": False}
         if self.address is None:
@@ -174,7 +175,6 @@ class Cluster:
         return ray
 
     def _start_private(self, ray: ModuleType, options: dict[str, Any]) -> None:
-        ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # binds loopback, also if Ray was imported before us
         # Unless it finds this file in its home, Ray's head asks three clouds' metadata services where it runs.
         home = self.scratch / "home"
         home.mkdir()
@@ -189,6 +189,20 @@ class Cluster:
                 _temp_dir=str(self.scratch),
                 **options,
             )
+
+
+@contextmanager
+def _without_address_lookup(ray: ModuleType) -> Iterator[None]:
+    """Or Ray swaps 127.0.0.1 for this machine's routable address, where a cluster on loopback never answers.
+
+    A private Ray then binds loopback. A driver that joins a cluster takes the address of its node, whichever that is.
+    """
+    constants = ray._private.ray_constants
+    before, constants.ENABLE_RAY_CLUSTER = constants.ENABLE_RAY_CLUSTER, False
+    try:
+        yield
+    finally:
+        constants.ENABLE_RAY_CLUSTER = before
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from faults import Disturbed
+from local_stack.server import HOST, inherited
 
 import ablate
 
@@ -105,6 +106,26 @@ def test_nodes_that_the_autoscaler_can_add_count(stack, tmp_path):
     finally:
         allow(0)
     assert "needs 7 GPUs" in message and "may use 6" in message
+
+
+JOINING = """
+import sys
+import ray
+from ablate.engine.cluster import Cluster
+from ablate.study.schema import Resources
+
+ray._private.services.node_ip_address_from_perspective = lambda *_: sys.exit("Ray looked for a routable address")
+with Cluster(sys.argv[1], Resources()) as cluster:
+    print(cluster.call(abs, -7))
+"""
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_a_loopback_address_is_joined_with_the_token_alone(stack, host):
+    command = [sys.executable, "-c", JOINING, stack.ray.address.replace(HOST, host)]
+    variables = inherited() | {"RAY_AUTH_TOKEN": stack.ray.token}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=300)
+    assert (done.returncode, done.stdout) == (0, "7\n"), done.stderr
 
 
 def test_a_wrong_token_is_told(stack, tmp_path):
