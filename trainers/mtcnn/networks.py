@@ -36,8 +36,9 @@ class Network(nn.Module):
         layers += [nn.Conv2d(inputs, outputs, (rows, columns), bias=False), nn.BatchNorm2d(outputs), nn.ReLU()]
         self.layers = nn.Sequential(*layers)
         self.outputs = nn.Conv2d(outputs, 4 + classes, 1)
-        with torch.no_grad():
-            self.outputs.weight[:4] *= 0.1
+        with torch.no_grad():  # at first, a box stays near its window
+            for parameter in self.outputs.parameters():
+                parameter[:4] *= 0.1
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """[B, H, W, 3] uint8 to corner offsets [B, rows, columns, 4] and logits [B, rows, columns, classes]."""
