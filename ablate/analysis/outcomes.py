@@ -24,6 +24,7 @@ class Outcome:
     train_seconds: float | None = None
     latency_ms: float | None = None
     latency_device: str | None = None
+    latency_by_objects: list[dict[str, float]] = field(default_factory=list)  # `objects` per image, and `ms`
 
 
 def read_outcome(trial: Trial) -> Outcome:
@@ -43,6 +44,7 @@ def read_outcome(trial: Trial) -> Outcome:
             seconds,
             timing.get("ms"),
             timing.get("device"),
+            timing.get("by_objects", []),
         )
     if ending and ending.status == "diverged":
         return Outcome(trial, "diverged", ending.cause, train_seconds=ending.seconds)

@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 from typing import Any
 
 from ..metrics.catalog import metric_named
@@ -59,6 +60,7 @@ def summarise(plan: Plan, outcomes: list[Outcome], baselines: dict[str, Baseline
         **conclusions,
         "pareto": pareto_front(outcomes, file.metric),
         "aliases": [[[names[a], names[b]] for a, b in group] for group in plan.design.aliases()],
+        "left_out": [asdict(each) for each in plan.left_out],
         "notes": plan.notes + _warnings(outcomes) + _lost_augmentations(plan, outcomes) + [_TOO_SLOW] * too_slow,
     }
 
@@ -76,6 +78,7 @@ def describe_outcome(outcome: Outcome) -> dict[str, Any]:
         "train_seconds": outcome.train_seconds,
         "latency_ms": outcome.latency_ms,
         "latency_device": outcome.latency_device,
+        "latency_by_objects": outcome.latency_by_objects,
     }
 
 

@@ -1,13 +1,19 @@
 """The geometry of charts. `parts.jinja` draws them as SVG."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Self
+
+import numpy as np
+from scipy.optimize import isotonic_regression
 
 Point = tuple[float, float]
 
 TICKS = 5
+LETTER, LINE, GAP = 8.4, 14, 9  # pixels: the width of a letter, the height of a mark, and its distance from its point
+RINGS = 20  # ever farther places that a mark may take
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,22 @@ class Series:
     title: str  # shown under the pointer
     mark: str = ""  # written beside the last point
 
+    @property
+    def mark_width(self) -> float:
+        return LETTER * len(self.mark)
+
+
+@dataclass(frozen=True)
+class Mark:
+    series: Series
+    centre: Point
+    leader: tuple[Point, Point] | None = None  # a line from the point, where the mark is not right beside it
+
+    def covers(self, point: Point, width: float, height: float) -> bool:
+        """Whether it touches a box of that size around the point."""
+        across, down = abs(point[0] - self.centre[0]), abs(point[1] - self.centre[1])
+        return across < (self.series.mark_width + width) / 2 and down < (LINE + height) / 2
+
 
 @dataclass(frozen=True)
 class Plot:
@@ -68,8 +90,10 @@ class Plot:
     series: Sequence[Series]  # later ones lie on top
     width: int = 500
     height: int = 320
+    right: float = 34
+    in_margin: bool = False  # the marks are written in a column on the right
 
-    left, top, right, bottom = 58, 24, 34, 46  # margins
+    left, top, bottom = 58, 24, 46  # the other margins
 
     def place(self, point: Point) -> Point:
         across, up = self.width - self.left - self.right, self.height - self.top - self.bottom
@@ -78,16 +102,44 @@ class Plot:
     def path(self, points: Iterable[Point]) -> str:
         return " ".join(f"{x},{y}" for x, y in map(self.place, points))
 
-    def marks(self) -> list[tuple[Series, Point]]:
-        """Where each mark is written: beside its point, on a side that no earlier mark has taken."""
-        placed: list[tuple[Series, Point]] = []
-        for series in (series for series in reversed(self.series) if series.mark):
-            x, y = self.place(series.points[-1])
-            for spot in ((x, y - 10), (x - 23, y + 4), (x + 23, y + 4), (x, y + 19)):
-                if all(abs(spot[0] - other[0]) > 32 or abs(spot[1] - other[1]) > 12 for _, other in placed):
-                    placed.append((series, spot))
-                    break
+    def marks(self) -> list[Mark]:
+        """Each takes the nearest place where it hides no dot and no earlier mark. With none, it is left out."""
+        marked = [series for series in reversed(self.series) if series.mark]
+        if self.in_margin:
+            return self._column(marked)
+        dots = [self.place(series.points[0]) for series in self.series if len(series.points) == 1]
+        placed: list[Mark] = []
+
+        def is_free(mark: Mark) -> bool:
+            (x, y), half = mark.centre, mark.series.mark_width / 2
+            inside = self.left <= x - half and x + half <= self.width and LINE / 2 <= y <= self.height - self.bottom
+            on_mark = any(mark.covers(other.centre, other.series.mark_width + LETTER, LINE) for other in placed)
+            return inside and not on_mark and not any(mark.covers(dot, GAP, GAP) for dot in dots)
+
+        for series in marked:
+            placed += islice(filter(is_free, self._places(series)), 1)
         return placed
+
+    def _places(self, series: Series) -> Iterator[Mark]:
+        x, y = self.place(series.points[-1])
+        for ring in range(RINGS):
+            for across, down in ((0, -1), (1, 0), (-1, 0), (0, 1), (1, -1), (-1, -1), (1, 1), (-1, 1)):
+                distance = (GAP + ring * LINE) / math.hypot(across, down)
+                edge = x + across * distance, y + down * distance
+                centre = round(edge[0] + across * series.mark_width / 2, 1), round(edge[1] + down * LINE / 2, 1)
+                yield Mark(series, centre, ((x, y), edge) if ring else None)
+
+    def _column(self, marked: list[Series]) -> list[Mark]:
+        """In the order of the lines' ends, and as near to them as leaves each mark its own row."""
+        marked = sorted(marked, key=lambda series: -series.points[-1][1])
+        ends, left = [self.place(series.points[-1]) for series in marked], self.width - self.right + 2 * GAP
+        rows = LINE * np.arange(len(ends))
+        tops = isotonic_regression(np.array(ends)[:, 1] - rows).x
+        ys = np.maximum(np.minimum(tops, self.height - self.bottom - rows[-1]), LINE / 2) + rows
+        return [
+            Mark(series, (left + series.mark_width / 2, y), (end, (left - 3, y)))
+            for series, end, y in zip(marked, ends, ys.round(1).tolist(), strict=True)
+        ]
 
 
 def extent(series: Iterable[Series], axis: int) -> list[float]:

@@ -1,4 +1,4 @@
-"""The charts that cover the whole study: the ladder, accuracy against latency, and learning curves."""
+"""The charts that cover the whole study: the ladder, accuracy and crowding against latency, and learning curves."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -7,8 +7,8 @@ from typing import Any
 from ..analysis.outcomes import Outcome
 from ..study.designs import with_level
 from ..study.plan import Plan
-from .charts import Axis, Plot, Series, extent
-from .recipes import RecipeRow, Recipes
+from .charts import GAP, Axis, Plot, Series, extent
+from .recipes import MAX_MARKED, RecipeRow, Recipes
 
 MAX_CURVES = 60
 WIDE_RANGE = 8  # latencies that differ by more get a log scale
@@ -48,19 +48,17 @@ def speed_plot(recipes: Recipes, label: str, limit_ms: float | None) -> Plot | N
     if len(points) < 2:
         return None
     front = [row for row in recipes.front if row in points]
-    marked = {*front, *recipes.featured} if len(points) > 12 else set(points)
+    marked = _marked(recipes, list(points))
     dots = [
         Series(
             [points[row]],
             recipes.colour(row) + " efficient" * (row in front),
             f"{row.name} {row.label}",
-            row.name * (row in marked),
+            recipes.mark(row) * (row in marked),
         )
         for row in sorted(points, key=lambda row: (row in recipes.featured, row in front))
     ]
-    times = extent(dots, 0) + ([limit_ms] if limit_ms else [])
-    title = "Latency per image (ms)"
-    x = Axis.log(times, f"{title}, log scale") if max(times) > WIDE_RANGE * min(times) else Axis.linear(times, title)
+    x = _latency_axis(extent(dots, 0) + ([limit_ms] if limit_ms else []))
     y = Axis.linear(extent(dots, 1), label)
     # Steps, as no recipe lies on a slope between two others.
     stairs = [corner for a, b in pairwise(points[row] for row in front) for corner in (a, (b[0], a[1]), b)]
@@ -68,6 +66,33 @@ def speed_plot(recipes: Recipes, label: str, limit_ms: float | None) -> Plot | N
     if limit_ms:
         lines.append(Series([(limit_ms, y.low), (limit_ms, y.high)], "limit", "Latency limit", "limit"))
     return Plot(f"{label} against latency", x, y, lines + dots, width=1000, height=380)
+
+
+def crowd_plot(recipes: Recipes) -> Plot | None:
+    """Latency against the number of objects, for the recipes that `speed_plot` names."""
+    rows = _marked(recipes, [row for row in recipes.ranked if row.latency_by_objects])
+    lines = [
+        Series(row.latency_by_objects, f"measured {recipes.colour(row)}", f"{row.name} {row.label}", recipes.mark(row))
+        for row in sorted(rows, key=lambda row: row in recipes.featured)
+    ]
+    if not lines:
+        return None
+    x = Axis.linear(extent(lines, 0), "Labelled objects in the image", min_step=1)
+    y = _latency_axis(extent(lines, 1), from_zero=True)
+    right = max(line.mark_width for line in lines) + 2 * GAP
+    return Plot("Latency against objects per image", x, y, lines, width=1000, height=380, right=right, in_margin=True)
+
+
+def _marked(recipes: Recipes, rows: list[RecipeRow]) -> list[RecipeRow]:
+    return rows if len(rows) <= MAX_MARKED else [row for row in rows if row in (*recipes.front, *recipes.featured)]
+
+
+def _latency_axis(times: list[float], from_zero: bool = False) -> Axis:
+    """`from_zero` keeps noise from looking like a slope."""
+    title = "Latency per image (ms)"
+    if max(times) > WIDE_RANGE * min(times):
+        return Axis.log(times, f"{title}, log scale")
+    return Axis.linear(times + [0.0] * from_zero, title)
 
 
 def learning_plots(recipes: Recipes, label: str) -> list[Plot]:

@@ -12,6 +12,7 @@ from ..study.factors import level_text
 from ..study.trials import describe_levels
 
 MAX_FEATURED = 4
+MAX_MARKED, MAX_MARK_LENGTH = 12, 24  # recipes that a chart names, and characters in a name
 MAX_SPELLED_OUT = 3  # with more factors, a recipe is named by how it differs from the reference
 
 
@@ -51,6 +52,11 @@ class RecipeRow:
         return _mean(outcome.latency_ms for outcome in self.succeeded)
 
     @property
+    def latency_by_objects(self) -> list[tuple[float, float]]:
+        """Objects per image, and milliseconds. The seeds share one measurement."""
+        return [(each["objects"], each["ms"]) for outcome in self.succeeded[:1] for each in outcome.latency_by_objects]
+
+    @property
     def train_seconds(self) -> float | None:
         return _mean(outcome.train_seconds for outcome in self.succeeded)
 
@@ -73,6 +79,7 @@ class Recipes:
         elif design != "search":
             self.reference = self.rows[0]
         self.reference_role = "full recipe" if design == "leave_one_out" else "baseline"
+        self.are_named = len(self.factors) == 1 and len(self.rows) <= MAX_MARKED  # in charts, by their one level
         self._is_ladder = design == "ladder"
         for row in self.rows:
             row.label = self._label(row)
@@ -93,6 +100,11 @@ class Recipes:
     def colour(self, row: RecipeRow) -> str:
         """A class of the style sheet, the same in every chart."""
         return f"c{self.featured.index(row)}" if row in self.featured else "other"
+
+    def mark(self, row: RecipeRow) -> str:
+        """What a chart writes beside it: its number, and its level too where one short word tells it from the rest."""
+        level = shown_level(row.levels[self.factors[0]]) if self.are_named else ""
+        return f"{row.name} {level}" if 0 < len(level) <= MAX_MARK_LENGTH else row.name
 
     def roles(self, row: RecipeRow) -> list[str]:
         holders = {"winner": self.best, self.reference_role: self.reference}

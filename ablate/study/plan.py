@@ -16,6 +16,7 @@ from .schema import MAX_TRIALS
 from .settings import Settings
 from .splits import Splits
 from .study import Study
+from .support import LeftOut, without_unsupported
 from .trials import Training, Trial, TrialMaker, Variant, describe_levels
 
 RECORDS = "studies"
@@ -30,6 +31,7 @@ class Plan:
     trials: list[Trial]  # every arm's first seed comes before any second seed
     inert: set[Term] = field(default_factory=set)  # levels that resolve to the very recipe of their baseline
     notes: list[str] = field(default_factory=list)
+    left_out: list[LeftOut] = field(default_factory=list)  # `study` no longer has these levels
 
     @property
     def trainings(self) -> dict[Training, list[Trial]]:
@@ -99,7 +101,7 @@ def training_label(trials: list[Trial]) -> str:
 
 
 def make_plan(maker: TrialMaker) -> Plan:
-    study = maker.study
+    study, left_out = without_unsupported(maker)
     factors, seeds = study.factors, study.file.seeds
     design = design_of(study)
     variants: dict[Arm, Variant] = {}
@@ -123,7 +125,8 @@ def make_plan(maker: TrialMaker) -> Plan:
             return False
 
     inert: set[Term] = {term for term in design.terms() if len(term) == 1 and is_inert(*term[0])}
-    notes = [
+    notes = [each.note for each in left_out]
+    notes += [
         f"{factors[factor].name}={level_text(factors[factor].levels[level].name)} is dead: other settings make it "
         "the same recipe as its baseline."
         for ((factor, level),) in sorted(inert)
@@ -134,12 +137,14 @@ def make_plan(maker: TrialMaker) -> Plan:
     if weights and len(weights) != len(arms):
         cause = f"there are {len(weights)} weights for {len(arms)} recipes. Give one each, or none to have them fitted."
         raise study.document.error(("ensemble", "weights"), cause)
-    return Plan(study, maker.store, maker.splits, design, trials, inert, maker.splits.notes + notes)
+    return Plan(study, maker.store, maker.splits, design, trials, inert, maker.splits.notes + notes, left_out)
 
 
 def design_of(study: Study) -> Design:
     """Checks the study's shape, which needs no data."""
     factors = study.factors
+    if study.file.skip_unsupported and study.file.design == "search":
+        raise study.document.error(("skip_unsupported",), "a search cannot leave levels out. Remove them yourself.")
     varied = () if study.file.design == "search" else factors
     kind = DESIGNS.get(study.file.design, Factorial)
     design = kind(tuple(len(factor.levels) for factor in varied), tuple(factor.changes_training for factor in varied))

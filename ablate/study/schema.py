@@ -131,6 +131,7 @@ class StudyFile(Section):
     base: Settings = Field(default_factory=dict)
     design: Design = "factorial"
     factors: Settings = Field(default_factory=dict)
+    skip_unsupported: bool = False  # leave out a level whose `trainer` refuses the data
     seeds: Seeds = (0, 1, 2)
     metric: str = "ap"
     score_boxes: BoxKind = "full"

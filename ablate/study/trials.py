@@ -14,6 +14,7 @@ from ..data.limits import MAX_TRACKED_BOXES
 from ..errors import InputError, SettingError
 from ..inference.defaults import WHOLE_FRAME
 from ..inference.views import is_plain
+from ..metrics.catalog import metric_named
 from ..plugins import is_plugin
 from ..protocol import Trainer
 from ..recipe import TRAINING_SECTIONS, Precision, Recipe, Track
@@ -32,6 +33,10 @@ from .study import Study
 from .tracking import is_tracked
 from .trainers import load_trainer, search_folder
 from .warm_starts import inherited, pretraining_settings, stored_settings
+
+
+class RefusedError(InputError):
+    """The settings are well formed, but their trainer cannot work with them on this data."""
 
 
 @dataclass(frozen=True)
@@ -195,6 +200,9 @@ class TrialMaker:
             trainer = load_trainer(name)
         except InputError as error:
             raise InputError(f"{chosen.place if chosen else document.place('trainer')}: {error}") from None
+        if metric_named(metric := self.study.file.metric).needs_keypoints and not trainer.abilities.keypoints:
+            cause = f'{metric} scores keypoints, and the trainer "{name}" gives boxes. Use group_pose, or a box metric.'
+            raise document.error(("metric",), cause)
         recipe = build_recipe(trainer.recipe, settings, document.source)
         try:
             data = self.splits.training_set(
@@ -203,14 +211,14 @@ class TrialMaker:
             recipe = _within_abilities(name, trainer, recipe, settings)
             lacking = self._unsuited(trainer.abilities)
             if lacking := lacking or (sources and unsuited(self.splits.trained[data], trainer.abilities)):
-                raise InputError(f'the trainer "{name}" {lacking}')
+                raise SettingError("trainer", f'"{name}" {lacking}')
             if (parent or recipe.train.start_from) and not trainer.abilities.warm_start:
                 raise SettingError("train.start_from", f'the trainer "{name}" cannot start from earlier weights.')
             scored = "" if trainer.abilities.new_images else digest([images for images, _ in self._inputs.values()])
             variant = Variant(name, recipe, data, parent, scored=scored)
             return replace(variant, recipe=self._resolve(variant, trainer))
         except SettingError as error:
-            raise InputError(f"{place_of(error.key, settings, document.source)}: {error}") from None
+            raise RefusedError(f"{place_of(error.key, settings, document.source)}: {error}") from error
         except InputError as error:
             raise InputError(f"{sources.place if sources else document.source}: {error}") from None
 

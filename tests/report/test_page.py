@@ -37,6 +37,7 @@ def test_it_leads_with_what_to_ship_keep_and_drop(ladder, visit, tmp_path):
         "recipes",
         "lost",
         "speed",
+        "crowds",
         "learning",
         "curves",
         "parts",
@@ -108,7 +109,7 @@ def test_one_recipe_and_no_test_split(report, visit, tmp_path):
     data = write_data(tmp_path / "data", test=0)
     plan, _, _ = report("plain", [{"path": str(data)}], seeds=1)
     page = visit(plan.folder)
-    assert sections(page) == ["answer", "recipes", "learning", "curves", "parts", "errors"]
+    assert sections(page) == ["answer", "recipes", "crowds", "learning", "curves", "parts", "errors"]
     assert text(page, "#ship h2") == "Ship seed 0"
     assert "test image" not in text(page, "#ship")
 

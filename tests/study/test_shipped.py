@@ -14,7 +14,8 @@ from ablate.study.designs import with_level
 from ablate.study.plan import settings_of
 from ablate.study.study import shipped_studies
 
-TRAINED = [name for name in shipped_studies() if name != "tracking"]  # which tests/video/test_study.py covers
+FAMILIES = ("families", "families_small")
+TRAINED = [name for name in shipped_studies() if name not in (*FAMILIES, "tracking")]  # see tests/video/test_study.py
 SLOW = ("talk_ladder", "talk_axes", "shelf_winner", "shelf_tiling")
 SLOW += ("shelf_runner_up", "shelf_runner_up_small", "face_recipe", "face_recipe_small")
 
@@ -65,6 +66,18 @@ def test_every_combination_of_the_talks_axes_can_run(scenes, tmp_path):
 def test_a_factor_that_the_data_cannot_support_is_refused_with_the_way_out(shared_data, tmp_path):
     with pytest.raises(ablate.InputError, match=r"talk_axes:\d+: model.heads: .*no head boxes.*role: heads"):
         ablate.plan("talk_axes", data=shared_data / "pedestrians", results=tmp_path)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_the_families_are_all_compared_on_the_scenes_and_those_that_can_be_on_still_boxes(
+    name, scenes, faces, tmp_path
+):
+    def planned(data):
+        made = ablate.plan(name, data=data, results=tmp_path / data.name, set={"seeds": 1})
+        return made["trainings"]["run"], [note.split()[0] for note in made["notes"] if "is left out" in note]
+
+    assert planned(scenes) == (10, [])
+    assert planned(faces) == (8, ["family=group_pose", "family=background"])
 
 
 def level_pairs(maker):
