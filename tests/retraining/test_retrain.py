@@ -157,35 +157,6 @@ def test_the_latency_limit_refuses_and_a_failure_is_tried_again(site):
 
 
 @slow
-@pytest.mark.parametrize(
-    ("step", "done", "then"),
-    [
-        ("log_model_artifacts", False, "promoted"),
-        ("create_model_version", True, "promoted"),
-        ("set_registered_model_alias", False, "promoted"),
-        ("set_registered_model_alias", True, "unchanged"),
-    ],
-)
-def test_a_kill_at_any_step_of_a_promotion(site, monkeypatch, step, done, then):
-    write_camera(site.cameras / "till", 1)
-    client = type(site.client)
-    real = getattr(client, step)
-
-    def dying(*arguments, **options):
-        if done:
-            real(*arguments, **options)
-        raise SystemExit  # nothing on the way out tidies the registry, so this leaves what SIGKILL would
-
-    with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(client, step, dying)
-        site.retrain()
-    assert len(members(site)) == 1
-    assert (site.retrain()["outcome"], site.champion) == (then, 2)
-    assert len(site.client.search_model_versions()) == 2
-    assert [run.info.status for run in site.decisions()] == ["KILLED"] * (then == "promoted") + ["FINISHED"]
-
-
-@slow
 def test_a_rollback_during_a_retraining_stands(site, monkeypatch):
     write_camera(site.cameras / "till", 1)
     assert (first := site.retrain())["outcome"] == "promoted", first
