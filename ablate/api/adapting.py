@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import InputError
+from ..records.location import tracking_uri
 from ..store.store import Store
 from ..study.given import given_splits, is_given
 from ..study.origin import Origin
@@ -70,7 +71,8 @@ def _locate(settings: Settings, study: Study, results: str | Path) -> None:
 
     origin = Origin.of(study.folder)
     start = origin.cwd if named.place.startswith("--set ") else origin.folder
-    path = (start / locate_model(str(named.value).replace("\\", "/"), results)).resolve()
+    uri = study.file.mlflow.uri and tracking_uri(Path(results), study.file.mlflow.uri, study.folder)
+    path = (start / locate_model(str(named.value).replace("\\", "/"), results, tracking_uri=uri)).resolve()
     if not isinstance(named.value, str) or not path.exists():
         raise InputError(f"{named.place}: {path} does not exist. Give a bundle or a file of detections.")
     if path.is_relative_to(Path(results, study.name, "model").resolve()):

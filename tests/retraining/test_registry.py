@@ -14,12 +14,15 @@ import numpy as np
 import psutil
 import pytest
 from command_line import ablate, start
+from exportable import write_squares
 from learning import write_camera
 
+from ablate.api.adapting import adapted
 from ablate.api.retraining import retrain
 from ablate.errors import InputError
 from ablate.privacy import NO_TELEMETRY
 from ablate.records.registry import bundle_of
+from ablate.study.study import load_study
 from ablate.study.trainers import load_trainer
 
 pytestmark = pytest.mark.slow
@@ -105,6 +108,31 @@ def test_a_loss_to_a_version_that_was_rolled_back_does_not_count(bare_site):
     assert [offer(quality) for quality in (0.3, 1.0, 0.8)] == [1, 2, 2]
     bare_site.rollback()
     assert offer(0.8) == 3
+
+
+def test_a_registered_model_is_a_baseline(bare_site):
+    site, data = bare_site, write_squares(bare_site.folder / "squares")
+
+    def run(error, **keys):
+        return site.run(data, trainer="exportable:Squares", base={"model.error": error}, **keys)
+
+    with pytest.raises(InputError, match=r'study.yaml.*no model "people"'):
+        run(2, baselines={"present": "models:/people@champion"})
+    present = run(2)["best"]["held_out"]["ap"]
+    summary = run(0.5, baselines={"present": "models:/people@champion", "first": "models:/people/1"})
+    assert summary["registered"]["version"] == 2 and len(summary["baselines"]) == 2
+    for row in summary["baselines"]:
+        assert row["held_out"]["ap"] == pytest.approx(present, abs=1e-4)
+        assert row["gain"]["delta"] == pytest.approx(summary["best"]["held_out"]["ap"] - present, abs=1e-4)
+
+
+def test_a_detector_comes_from_the_studys_own_registry(site):
+    keys = {"data": "cameras/door", "detector": "models:/people@champion"}
+    (file := site.folder / "given.yaml").write_text(
+        json.dumps(keys | {"mlflow": {"uri": "sqlite:///results/mlflow.db"}})
+    )
+    located = adapted(load_study(file, None, None), site.folder / "other results").base["detector"].value
+    assert located == str(bundle_of("models:/people/1", f"sqlite:///{site.results}/mlflow.db"))
 
 
 def test_renaming_a_class_does_not_blind_the_gate(site):
