@@ -2,21 +2,26 @@
 
     python benchmarks/simulate_gate.py [--repeats 100]
 
-Exits 1 if a row misses its target.
+Exits 1 if a row errs more often than the gate's rate can explain.
 """
 
 import argparse
 import sys
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
+from scipy import stats
 
 from ablate.analysis.gate import FRACTION_MARGIN, Rules, judge
+from ablate.analysis.intervals import ALPHA
 from ablate.boxes.detections import Array, Detections, DetectionSet
 from ablate.data.dataset import Category, Dataset, Image
 
 CAMERAS, IMAGES, OBJECTS = 40, 12, 12  # images of each camera, and objects in each image
 BOX_ERROR = 0.1  # of a box's side
+ERROR_RATE = ALPHA / 2  # one side of an interval: of promoting an equal model, and of naming any equal camera
+TO_95 = stats.t.isf(ALPHA / 2, IMAGES - 1) / stats.t.isf(ALPHA / 2 / CAMERAS, IMAGES - 1)  # of a camera's interval
 
 
 @dataclass(frozen=True)
@@ -24,14 +29,14 @@ class Case:
     name: str
     first: float  # the challenger's box error over the champion's, on the first camera
     half: float  # on the second half of the cameras; on the others they are equal
-    promoted: tuple[float, float]  # the share that is wanted
+    promote: bool | None  # the right decision, where so few images can show it
 
 
 CASES = [
-    Case("Equal on all", 1, 1, (0, 0.07)),
-    Case("Better on 20, equal on 20", 1, 0.85, (0.93, 1)),
-    Case("Better on 20, one worse", 1.3, 0.85, (0, 1)),
-    Case("Better on 20, one much worse", 1.8, 0.85, (0, 0.05)),
+    Case("Equal on all", 1, 1, False),
+    Case("Better on 20, equal on 20", 1, 0.85, True),
+    Case("Better on 20, one worse", 1.3, 0.85, None),
+    Case("Better on 20, one much worse", 1.8, 0.85, False),
 ]
 
 
@@ -54,20 +59,22 @@ def detect(data: Dataset, errors: Array, rng: np.random.Generator) -> DetectionS
 
 
 def simulate(case: Case, repeats: int) -> dict[str, float]:
-    rng, rows = np.random.default_rng(0), []
+    rng, rows = np.random.default_rng(CASES.index(case)), []
     data = scene()
-    factors = np.repeat([case.first, *[1] * (CAMERAS // 2 - 1), *[case.half] * (CAMERAS // 2)], IMAGES)
+    factors = np.array([case.first, *[1] * (CAMERAS // 2 - 1), *[case.half] * (CAMERAS // 2)])
     for _ in range(repeats):
         errors = BOX_ERROR * rng.lognormal(0, 0.3, len(data))  # some images are hard for both
-        ruling = judge(data, detect(data, errors, rng), detect(data, errors * factors, rng), Rules("ap"))
-        first, *others = ruling.cameras
+        champion, challenger = detect(data, errors, rng), detect(data, errors * np.repeat(factors, IMAGES), rng)
+        ruling = judge(data, champion, challenger, Rules("ap"))
+        first, equal = ruling.cameras[0], list(compress(ruling.cameras, factors == 1))
         rows.append(
             {
-                "first camera's change": first.delta,
-                "promoted": ruling.promote,
-                "first camera named": first.verdict == "worse",
-                "another named": any(camera.verdict == "worse" for camera in others),
-                "another past the margin": any(camera.delta < -FRACTION_MARGIN for camera in others),
+                "First camera's change": first.delta,
+                "Promoted": ruling.promote,
+                "First camera named": first.verdict == "worse",
+                "An equal camera named": any(each.verdict == "worse" for each in equal),
+                "An equal camera past the margin": any(each.delta < -FRACTION_MARGIN for each in equal),
+                "Coverage": np.mean([abs(each.delta) <= TO_95 * (each.high - each.delta) for each in equal]),
             }
         )
     return {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
@@ -81,8 +88,10 @@ def main() -> None:
         shares = simulate(case, repeats)
         if case is CASES[0]:
             print(f"| The challenger is | {' | '.join(shares)} |")
-        print(f"| {case.name} | {' | '.join(f'{share:.2f}' for share in shares.values())} |", flush=True)
-        missed |= not case.promoted[0] <= shares["promoted"] <= case.promoted[1] or shares["another named"] > 0.07
+        print(f"| {case.name} | {' | '.join(f'{share:.3f}' for share in shares.values())} |", flush=True)
+        errors = [shares["An equal camera named"]]
+        errors += [] if case.promote is None else [abs(shares["Promoted"] - case.promote)]
+        missed |= round(max(errors) * repeats) > stats.binom.ppf(0.99, repeats, ERROR_RATE)
     sys.exit(int(missed))
 
 
