@@ -5,8 +5,10 @@ import hashlib
 import numpy as np
 import torch
 from ablate_trainers.dense.objective import Objective
+from ablate_trainers.dense.recipe import DenseRecipe
 from ablate_trainers.dense.training import loader_for
 from ablate_trainers.devices import training_process
+from ablate_trainers.group_pose import training as group_pose
 from ablate_trainers.optimizers import build_optimizer, set_rate
 from ablate_trainers.pipeline.loader import Loader
 from ablate_trainers.settings import labelled_images
@@ -25,11 +27,11 @@ def training_fingerprint(recipe, data):
     """`recipe` is resolved, and `data` is the train split. Gives `model`, `batches`, `loss` and `optimizer`."""
     job = Job(recipe=recipe.but(train=recipe.train.but(batch=1)), data=data)
     with training_process(job) as device:
-        two_stage = isinstance(recipe, TwoStageRecipe)
-        loader = _last_round(job) if two_stage else loader_for(job)
+        loader_of, objective_of, anchors_of = _FAMILIES[type(recipe)]
+        loader = loader_of(job)
         batches = [batch for batch, _ in zip(loader.epoch(0, device), range(VIEWS), strict=False)]
-        objective = (TwoStageObjective if two_stage else Objective)(recipe, len(data.classes)).to(device)
-        anchors = (objective.network.rpn if two_stage else objective.network.head).shapes
+        objective = objective_of(recipe, len(data.classes)).to(device)
+        anchors = anchors_of(objective.network)
         return {
             "model": _digest(repr(objective), anchors.tolist(), _trained(objective)),
             "batches": _digest(loader.views, recipe.train.batch, recipe.train.workers, *map(_batch_digest, batches)),
@@ -46,6 +48,13 @@ def _last_round(job):
         return loader
     corner = Detections([[0, 0, 9, 9]])
     return Miner(recipe, loader).loader_at(recipe.train.first_round, lambda canvases, _: [corner] * len(canvases))
+
+
+_FAMILIES = {
+    DenseRecipe: (loader_for, Objective, lambda network: network.head.shapes),
+    TwoStageRecipe: (_last_round, TwoStageObjective, lambda network: network.rpn.shapes),
+    group_pose.PoseRecipe: (group_pose.loader_for, group_pose.Objective, lambda network: network.anchors),
+}
 
 
 def _digest(*parts):

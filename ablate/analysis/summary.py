@@ -16,6 +16,7 @@ from ..study.plan import Plan
 from ..study.trials import describe_levels
 from .baselines import Baseline
 from .contrasts import Observation, Observations
+from .convergence import convergence
 from .effects import Effect, Judge
 from .intervals import group_draws
 from .outcomes import Outcome
@@ -58,6 +59,7 @@ def summarise(plan: Plan, outcomes: list[Outcome], baselines: dict[str, Baseline
         },
         "trials": trials,
         **conclusions,
+        "convergence": file.convergence and convergence(outcomes, file.metric, file.convergence),
         "pareto": pareto_front(outcomes, file.metric),
         "aliases": [[[names[a], names[b]] for a, b in group] for group in plan.design.aliases()],
         "left_out": [asdict(each) for each in plan.left_out],
@@ -150,7 +152,8 @@ def _warnings(outcomes: list[Outcome]) -> list[str]:
             fingerprints[describe_levels(outcome.trial.levels)].append(outcome.fingerprint)
     notes = [f"{key} cut off confident boxes on up to {n} images. Raise it." for key, n in cut_short.items() if n]
     if repeated := [label for label, seen in fingerprints.items() if len(set(seen)) < len(seen)]:
-        notes.append(f"Different seeds gave identical detections ({repeated[0]}). Does the trainer use its seed?")
+        cause = "Does the trainer use its seed? A method that draws nothing at random need not."
+        notes.append(f"Different seeds gave identical detections ({repeated[0]}). {cause}")
     return notes
 
 

@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
@@ -15,6 +16,7 @@ from ..data.cache_home import cache_folder
 from ..data.dataset import Image
 from ..data.detections_file import check_output, write_detections
 from ..deploy.bundle import MANIFEST
+from ..deploy.drawn import Drawn
 from ..deploy.inputs import read_pictures
 from ..deploy.model import Model
 from ..errors import InputError
@@ -60,12 +62,14 @@ def predict(
     *,
     min_score: float = 0.0,
     counted: bool = False,
+    draw: str | Path | None = None,
     on_image: Callable[[int], None] = lambda count: None,
     **options: Any,
 ) -> dict[str, Any]:
     """Writes the detections to `output`, in the format that its suffix names. `options` are `load_model`'s.
 
-    With `counted`, only the boxes that reach the bundle's counting threshold are written.
+    With `counted`, only the boxes that reach the bundle's counting threshold are written. `draw` is a new folder or
+    video for the pictures, with the boxes that count drawn on them; or, given a `min_score`, all that are written.
     """
     problems: list[str] = []
     images: list[Image] = []
@@ -73,19 +77,33 @@ def predict(
     if Path(output).resolve() == Path(source).resolve():
         raise InputError(f"-o {output}: that is the input. Write the detections somewhere else.")
     check_output(Path(output))
+    if draw and Path(draw).resolve().is_relative_to(Path(output).resolve()):
+        raise InputError(f"--draw {draw}: the detections go there. Put the pictures somewhere else.")
+    drawn = Drawn(Path(draw)) if draw else None
     model = load_model(bundle, **options)
+    undrawn: deque[tuple[Image, Array]] = deque()  # the model reads a batch ahead
 
     def pixels(run: Iterable[tuple[Image, Array]]) -> Iterator[Array]:
         for image, picture in run:
             images.append(image)
             on_image(len(images))
+            if drawn:
+                undrawn.append((image, picture))
             yield picture
 
     started = time.perf_counter()
     runs = groupby(pictures, lambda pair: model.is_ordered and Path(pair[0].name).parent)  # a folder is a clip
-    found = DetectionSet.stack(
-        [each[each.scores >= min_score] for _, run in runs for each in model.stream(pixels(run))]
-    )
+    results = []
+    try:
+        for each in (each for _, run in runs for each in model.stream(pixels(run))):
+            results.append(kept := each[each.scores >= min_score])
+            if drawn:
+                shown = kept if min_score and not counted else kept[model.counts(kept)]
+                drawn.add(*undrawn.popleft(), shown, model.classes)
+    finally:
+        if drawn:
+            drawn.close()
+    found = DetectionSet.stack(results)
     seconds = time.perf_counter() - started
     if not images:
         raise InputError(f"{source}: no image could be read. {problems[0]}")
@@ -93,8 +111,9 @@ def predict(
     write_detections(Path(output), images, model.classes, written := confident if counted else found)
     return {
         "output": str(output),
+        "drawn": draw and str(draw),
         **model.speed,
-        "images_per_second": len(images) / seconds,  # with reading and decoding
+        "images_per_second": len(images) / seconds,  # with reading, decoding and any drawing
         "boxes": len(written.flat),
         "counted": len(confident.flat),
         "count_threshold": model.bundle.count_threshold,

@@ -24,6 +24,8 @@ _STYLES = {"better": "green", "worse": "red", "dead": "dim"}
 def print_summary(summary: dict[str, Any], results: Path) -> None:
     _print_recipes(summary)
     _print_effects(summary)
+    if race := summary.get("convergence"):
+        _print_convergence(race, summary["metric"])
     lost = Counter(
         (trial["status"], trial["cause"]) for trial in summary["trials"] if trial["status"] not in ("ok", "stopped")
     )
@@ -158,6 +160,15 @@ def _print_effects(summary: dict[str, Any]) -> None:
         _line(f"{', '.join(levels)}: {text}", "dim")
     if summary["aliases"]:
         _line(f"Interactions are aliased in {len(summary['aliases'])} groups, which summary.json lists.", "dim")
+
+
+def _print_convergence(race: dict[str, Any], metric: str) -> None:
+    table = new_table("recipe", f">epochs to {race['target']:.3f}", ">mean over epochs", ">its sd over seeds")
+    for row in race["recipes"][:MAX_ROWS]:
+        figures = figure(row["curve_mean"]), figure(row["curve_mean_sd"])
+        table.add_row(describe_levels(row["levels"]), str(row["epochs_to_target"] or "never"), *figures)
+    _line(f"\nSpeed of convergence, by {metric} on a sample of the validation images", "bold")
+    out.print(table)
 
 
 def _print_search(search: dict[str, Any], metric: str) -> None:

@@ -15,6 +15,7 @@ import msgspec
 import numpy as np
 
 from ..boxes.detections import Array, Detections, DetectionSet
+from ..boxes.skeletons import SKELETONS
 from ..errors import InputError
 from .dataset import Category, Image
 from .pixels import IMAGE_SUFFIXES
@@ -180,8 +181,11 @@ def _yolo_rows(image: Image, found: Detections) -> str:
         raise InputError(f"YOLO text needs the size of {image.name}, which nothing gives. Write .json or .csv.")
     boxes = xywh(found.boxes)
     boxes[:, :2] += boxes[:, 2:] / 2
-    rows = zip(found.labels.tolist(), (boxes / (image.size * 2)).tolist(), found.scores.tolist(), strict=True)
-    return "".join(f"{label} {x} {y} {w} {h} {score}\n" for label, (x, y, w, h), score in rows)
+    columns = [boxes / (image.size * 2), found.scores[:, None]]
+    if (points := found.extras.get("keypoints")) is not None and points.shape[1] in SKELETONS:
+        columns.insert(1, (points / (*image.size, 1)).reshape(-1, 3 * points.shape[1]))
+    rows = zip(found.labels.tolist(), np.hstack(columns).tolist(), strict=True)
+    return "".join(f"{label} {' '.join(map(str, values))}\n" for label, values in rows)
 
 
 _WRITERS: dict[str, Callable[[Sequence[Image], Sequence[Category], DetectionSet], bytes]] = {

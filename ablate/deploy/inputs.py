@@ -23,8 +23,8 @@ def read_pictures(source: Path, problems: list[str]) -> Iterator[tuple[Image, Ar
     return _video(source, problems)
 
 
-def _picture(name: str, path: Path, pixels: Array, frame: int | None = None) -> tuple[Image, Array]:
-    return Image(name, str(path.resolve()), pixels.shape[1], pixels.shape[0], id=frame), pixels
+def _picture(name: str, path: Path, pixels: Array, frame: int | None = None, fps: float = 0.0) -> tuple[Image, Array]:
+    return Image(name, str(path.resolve()), pixels.shape[1], pixels.shape[0], id=frame, fps=fps), pixels
 
 
 def _folder(folder: Path, problems: list[str]) -> Iterator[tuple[Image, Array]]:
@@ -43,10 +43,11 @@ def _folder(folder: Path, problems: list[str]) -> Iterator[tuple[Image, Array]]:
 def _video(path: Path, problems: list[str]) -> Iterator[tuple[Image, Array]]:
     capture = cv2.VideoCapture(str(path.resolve()))
     expected, frame = int(capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0
+    fps = max(0.0, capture.get(cv2.CAP_PROP_FPS))
     try:
         while (read := capture.read())[0]:
             frame += 1
-            yield _picture(f"{frame:06d}.jpg", path, cv2.cvtColor(read[1], cv2.COLOR_BGR2RGB), frame)
+            yield _picture(f"{frame:06d}.jpg", path, cv2.cvtColor(read[1], cv2.COLOR_BGR2RGB), frame, fps)
     finally:
         capture.release()
     if not frame:

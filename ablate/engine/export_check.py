@@ -1,17 +1,20 @@
 """Runs a bundle from image files to final boxes, and compares those with the boxes that it should give."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..boxes.detections import Array, DetectionSet
+from ..boxes.detections import Array, Detections, DetectionSet
 from ..data.dataset import Dataset
 from ..deploy.model import Model
 from ..deploy.sessions import CPU
 from ..errors import ExportError
 from ..hardware import device_name
+from ..metrics.catalog import METRICS
 from ..metrics.matches import match
 from ..metrics.pairs import find_pairs
 from ..protocol import Device
@@ -20,6 +23,7 @@ from .timing import Stopwatch, median_ms
 
 CHECKED_IMAGES = 200
 SPARED_BOXES = 2  # where two scores all but tie, rounding decides which box suppresses the other
+_TERMS = "Export in fp32, or accept a greater loss of AP with export.max_loss (--max-loss)."
 
 
 @dataclass(frozen=True)
@@ -63,14 +67,14 @@ def check(truth: Dataset, expected: DetectionSet, found: DetectionSet, settings:
     twins = min((_have_twins(*pair, count, tolerance) for pair in [(expected, found), (found, expected)]), key=_share)
     loss = abs(trial_ap - bundle_ap) if settings.precision == "fp32" else trial_ap - bundle_ap
     if loss > tolerance.ap or (_share(twins) < tolerance.matched and np.sum(~twins) > SPARED_BOXES):
-        fix = "Export in fp32, or accept a greater loss of AP with export.max_loss (--max-loss)."
+        fix = "The trainer's `export` and `load` must give the same boxes." if settings.precision == "fp32" else _TERMS
         raise ExportError(
             f"On {len(truth)} validation images the {settings.precision} bundle scores AP {bundle_ap:.4f} where the "
             f"study scored {trial_ap:.4f} (allowed: {tolerance.ap:g}), and {_share(twins):.1%} of the confident boxes "
-            f"match (needed: {tolerance.matched:.0%}). "
-            + ("The trainer's `export` and `load` must give the same boxes." if settings.precision == "fp32" else fix)
+            f"match (needed: {tolerance.matched:.0%}). {fix}"
         )
     return {
+        **_check_keypoints(truth, expected, found, settings.precision, tolerance),
         "images": len(truth),
         "trial_ap": trial_ap,
         "bundle_ap": bundle_ap,
@@ -79,10 +83,37 @@ def check(truth: Dataset, expected: DetectionSet, found: DetectionSet, settings:
     }
 
 
+def _check_keypoints(
+    truth: Dataset, expected: DetectionSet, found: DetectionSet, precision: str, tolerance: Tolerance
+) -> dict[str, float]:
+    """Keypoint AP may lose as much as AP may. Empty where the study's boxes have no keypoints to score."""
+    name = "keypoint_ap"
+    if "keypoints" not in expected.flat.extras or METRICS[name].lacks_labels(truth, expected.flat):
+        return {}
+    if "keypoints" not in found.flat.extras:
+        raise ExportError("The bundle gives no keypoints. The trainer's `export` must write the output `keypoints`.")
+    ours, theirs = (match(truth, each, name).summary([name]).get(name, 0.0) for each in (expected, found))
+    if ours - theirs > tolerance.ap:
+        raise ExportError(
+            f"On {len(truth)} validation images the {precision} bundle scores keypoint AP {theirs:.4f} where the study "
+            f"scored {ours:.4f} (allowed: {tolerance.ap:g}). "
+            + ("The trainer's `export` and `load` must give the same keypoints." if precision == "fp32" else _TERMS)
+        )
+    return {"trial_keypoint_ap": ours, "bundle_keypoint_ap": theirs}
+
+
 def speed(folder: Path, stopwatch: Stopwatch) -> dict[str, Any]:
     model = _model(folder, stopwatch.device)
     device = device_name(False, 1) if model.provider == CPU else stopwatch.device_name
-    return {"ms": median_ms(model, stopwatch.pixels)[0], "provider": model.provider, "device": device}
+    detect = _next_frame(model, stopwatch.pixels) if model.is_ordered else model
+    return {"ms": median_ms(detect, stopwatch.pixels)[0], "provider": model.provider, "device": device}
+
+
+def _next_frame(model: Model, pixels: list[Array]) -> Callable[[Array], Detections]:
+    """Starting a clip is paid for once, and not with each frame."""
+    model.batch_size = 1
+    clip = model.stream(cycle([frame for frame in pixels if frame.shape == pixels[0].shape]))
+    return lambda _: next(clip)
 
 
 def _model(folder: Path, device: Device) -> Model:

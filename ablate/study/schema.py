@@ -134,6 +134,7 @@ class StudyFile(Section):
     skip_unsupported: bool = False  # leave out a level whose `trainer` refuses the data
     seeds: Seeds = (0, 1, 2)
     metric: str = "ap"
+    convergence: Annotated[float, Field(gt=0, le=1)] | None = None  # the share of the best last score to race to
     score_boxes: BoxKind = "full"
     resources: Resources = Resources()
     ensemble: Annotated[Ensemble | None, BeforeValidator(_as_switch)] = Ensemble()

@@ -128,8 +128,6 @@ def _lacks(data: Dataset, metric: str) -> str | None:
 
 def _check_metric(study: Study, val: Dataset) -> None:
     metric = study.file.metric
-    if metric_named(metric).protocol == "keypoints":
-        raise study.document.error(("metric",), f"{metric} scores keypoints, and a study's trials give boxes.")
     if lacking := _lacks(val, metric):
         hint = suggest(metric.partition("/")[2], [c.name for c in val.classes]) if "/" in metric else "Choose another."
         raise study.document.error(("metric",), f"val has no {lacking}, which the metric {metric} needs. {hint}")

@@ -56,9 +56,12 @@ def load_study(study: str | Path, data: str | Path | None = None, overrides: Map
         )
         raise document.error(("name",), cause)
     try:
-        metric_named(file.metric)
+        metric = metric_named(file.metric)
     except InputError as error:
         raise document.error(("metric",), str(error)) from None
+    if file.convergence and (metric.needs_tracks or not metric.higher_is_better):
+        cause = f"convergence follows a score that rises in training, and {file.metric} is none. Use a kind of AP."
+        raise document.error(("convergence",), cause)
     folder = path.resolve().parent
     start = Origin.of(folder)
 

@@ -1,7 +1,7 @@
-"""Draws tracks, zones and lines over BGR frames."""
+"""Draws detections, tracks, zones and lines over BGR frames."""
 
 import colorsys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +9,13 @@ import cv2
 import numpy as np
 
 from ..boxes.detections import Array, Detections
+from ..boxes.skeletons import SKELETONS
 from ..errors import InputError
 
 CODECS = {".mp4": "mp4v", ".mov": "mp4v", ".mkv": "mp4v", ".avi": "MJPG"}  # those that OpenCV's wheel can write
 WHITE = (255, 255, 255)
 GOLDEN = 0.618034  # steps of this share of the colour wheel keep neighbours apart
+SURE_KEYPOINT = 0.5  # the least confidence of one that is drawn
 
 
 class AnnotatedVideo:
@@ -29,6 +31,9 @@ class AnnotatedVideo:
         for box, track, thin in zip(_points(tracks.boxes), ids, bridged, strict=True):
             cv2.rectangle(pixels, box[:2], box[2:], _colour(track), 1 if thin else 2 * _weight(pixels))
             _label(pixels, str(track), box[:2], _colour(track))
+        self.write_frame(pixels, fps)
+
+    def write_frame(self, pixels: Array, fps: float) -> None:
         if self._writer is None:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self._size, codec = pixels.shape[1::-1], cv2.VideoWriter.fourcc(*CODECS[self.path.suffix.lower()])
@@ -40,6 +45,23 @@ class AnnotatedVideo:
     def close(self) -> None:
         if self._writer:
             self._writer.release()
+
+
+def draw_detections(pixels: Array, found: Detections, names: Sequence[str]) -> None:
+    """Boxes with their class and score, in the class's colour. With keypoints, each person has a colour."""
+    poses, weight = found.extras.get("keypoints"), _weight(pixels)
+    for row, box in reversed(list(enumerate(_points(found.boxes)))):  # the best on top
+        colour = _colour(int(found.labels[row]) if poses is None else row)
+        cv2.rectangle(pixels, box[:2], box[2:], colour, weight)
+        _label(pixels, f"{names[found.labels[row]]} {found.scores[row]:.2f}", box[:2], colour)
+        if poses is None:
+            continue
+        points, sure = _points(poses[row, :, :2]), poses[row, :, 2] >= SURE_KEYPOINT
+        skeleton = SKELETONS.get(len(points))
+        for start, end in skeleton.bones[sure[skeleton.bones].all(axis=1)] if skeleton else ():
+            cv2.line(pixels, points[start], points[end], colour, 2 * weight, cv2.LINE_AA)
+        for index in np.flatnonzero(sure):
+            cv2.circle(pixels, points[index], 2 * weight, WHITE, cv2.FILLED, cv2.LINE_AA)
 
 
 def draw_layout(pixels: Array, zones: Mapping[str, Array], lines: Mapping[str, Array]) -> Array:

@@ -17,7 +17,7 @@ from ablate.study.study import shipped_studies
 FAMILIES = ("families", "families_small")
 TRAINED = [name for name in shipped_studies() if name not in (*FAMILIES, "tracking")]  # see tests/video/test_study.py
 SLOW = ("talk_ladder", "talk_axes", "shelf_winner", "shelf_tiling")
-SLOW += ("shelf_runner_up", "shelf_runner_up_small", "face_recipe", "face_recipe_small")
+SLOW += ("shelf_runner_up", "shelf_runner_up_small", "face_recipe", "face_recipe_small", "group_pose")
 
 
 @pytest.fixture(scope="module")

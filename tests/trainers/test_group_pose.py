@@ -1,6 +1,9 @@
+import json
+import shutil
 from dataclasses import replace
 from itertools import permutations
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -17,17 +20,23 @@ from torchvision import ops
 from trainings import SMALL, random_boxes, resolved
 
 import ablate
+from ablate.analysis.convergence import pace
 from ablate.boxes.detections import Detections, DetectionSet
 from ablate.boxes.skeletons import SKELETONS
 from ablate.contract import TrainerContract
+from ablate.data.dataset import Category, Image
+from ablate.data.scenes.folder import SceneSettings, write_scenes
 from ablate.data.scenes.skeleton import KEYPOINTS
+from ablate.deploy.drawn import Drawn
 from ablate.deploy.sessions import OnnxDetector
-from ablate.errors import SettingError
+from ablate.engine.export_check import check
+from ablate.errors import ExportError, InputError, SettingError
 from ablate.inference.predict import predict_dataset
 from ablate.inference.suppress import suppress_all
 from ablate.metrics.matches import match
 from ablate.metrics.shapes import keypoint_similarity
 from ablate.protocol import Device, DivergedError, Handle, Job
+from ablate.study.shipping_settings import Export
 
 TRAINER = GroupPoseTrainer()
 SLIM = SMALL | {"model.people": 12, "model.decoder_layers": 1, "model.channels": 16, "model.strides": [8, 16]}
@@ -126,11 +135,11 @@ def test_the_oks_error_is_one_minus_the_metrics_similarity():
 
 
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("people, per_person", [(3, 1), (2, 2)])
-def test_no_other_matching_leaves_less_loss(seed, people, per_person):
+@pytest.mark.parametrize("people", [2, 4])
+def test_no_other_matching_leaves_less_loss(seed, people):
     torch.manual_seed(seed)
     found, truth = random_poses(5, seed), truth_like(random_poses(people, seed + 10))
-    owners = torch.arange(people).repeat(per_person)
+    owners = torch.arange(people)
 
     def loss(candidates, owners):
         targets = torch.zeros(5, 2).index_put((candidates, truth.labels[0, owners]), torch.tensor(1.0))
@@ -139,11 +148,11 @@ def test_no_other_matching_leaves_less_loss(seed, people, per_person):
         return float(WEIGHTS.class_weight * classes + sum(errors.values()).sum())
 
     least = min(loss(torch.tensor(candidates), owners) for candidates in permutations(range(5), len(owners)))
-    _, candidates, chosen = matched(found, truth, WEIGHTS, per_person)
+    _, candidates, chosen = matched(found, truth, WEIGHTS)
     assert sorted(chosen.tolist()) == sorted(owners.tolist()) and len(set(candidates.tolist())) == len(owners)
     assert loss(candidates, chosen) == pytest.approx(least, rel=1e-5)
-    losses = set_losses(found, truth, WEIGHTS, per_person)
-    assert float(sum(losses.values()) - losses["shown"]) * per_person == pytest.approx(least, rel=1e-5)
+    losses = set_losses(found, truth, WEIGHTS)
+    assert float(sum(losses.values()) - losses["shown"]) == pytest.approx(least, rel=1e-5)
 
 
 def test_the_loss_ignores_the_order_of_people_and_unlabelled_keypoints():
@@ -240,9 +249,83 @@ def test_onnx_equals_torch_with_an_encoder_and_full_attention_even_on_too_few_ce
 @pytest.mark.slow
 def test_it_learns_a_few_real_images_by_heart(shared_data):
     few = ablate.load_dataset(shared_data / "pose").split("train").take(np.arange(4))
-    settings = {"input.size": 128, "input.flip": False, "train.epochs": 100, "train.batch": 4, "train.lr": 0.004}
+    settings = {"input.size": 128, "input.flip": False, "model.strides": [8, 16], "model.attention_heads": 2}
+    settings |= {"train.epochs": 100, "train.batch": 4, "train.lr": 0.004}
     recipe = recipe_of(few, settings, SMALL)
     detector = TRAINER.load(recipe, few.classes, TRAINER.train(Job(recipe=recipe, data=few), Handle()), Device())
     figures = match(few, suppress_all(predict_dataset(detector, few, recipe.input, recipe.predict), recipe.suppress))
     print(figures.summary(["keypoint_ap50", "keypoint_ap", "ap50"]))
     assert figures.summary()["keypoint_ap50"] > 0.5
+
+
+@pytest.fixture(scope="module")
+def scenes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("poses") / "scenes"
+    write_scenes(folder, SceneSettings(train_clips=2, val_clips=2, test_clips=1, size=(96, 192)))
+    return folder
+
+
+def test_keypoint_ap_is_refused_for_a_trainer_of_boxes_and_convergence_for_a_falling_metric(scenes, tmp_path):
+    with pytest.raises(InputError, match='scores keypoints, and the trainer "dense" gives boxes'):
+        ablate.plan("quick", data=scenes, set={"metric": "keypoint_ap"}, results=tmp_path)
+    with pytest.raises(InputError, match="a score that rises"):
+        ablate.plan("group_pose_small", data=scenes, set={"metric": "mmr"}, results=tmp_path)
+
+
+def test_a_lucky_epoch_is_not_convergence():
+    scores = np.array([[0.0, 0.8, 0.2, 0.6, 0.9], [0.0, 0.4, 0.2, 0.4, 0.5]])
+    assert [pace(scores, target)["epochs_to_target"] for target in (0.1, 0.5, 0.6, 0.8, 0)] == [2, 4, 5, None, None]
+    assert pace(scores, 0.5)["curve_mean"] == pytest.approx(0.4)
+    assert pace(scores, 0.5)["curve_mean_sd"] == pytest.approx(0.02**0.5)
+
+
+def test_the_export_check_notices_keypoints_that_moved_or_went_missing(posed):
+    flat = posed.truth.flat
+    check(posed, posed.truth, posed.truth, Export())
+    for extras, cause in [({"keypoints": flat.extras["keypoints"] + 9}, "keypoint AP 0"), ({}, "gives no keypoints")]:
+        with pytest.raises(ExportError, match=cause):
+            check(
+                posed, posed.truth, DetectionSet(Detections(flat.boxes, extras=extras), posed.truth.offsets), Export()
+            )
+
+
+def test_a_drawing_joins_the_keypoints_that_are_sure(tmp_path):
+    points = np.zeros((1, 17, 3))
+    points[0, [5, 7, 9]] = [30, 40, 0.9], [90, 40, 0.9], [90, 100, 0.1]  # the left shoulder, elbow and wrist
+    drawn, black = Drawn(tmp_path / "drawn"), np.zeros((120, 120, 3), np.uint8)
+    found = Detections([[2, 2, 118, 118]], extras={"keypoints": points})
+    drawn.add(Image("../a.png", "", 120, 120), black, found, [Category(1, "person")])
+    picture = cv2.imread(str(tmp_path / "drawn" / "a.png.jpg")).max(axis=2)
+    assert picture[40, 60] > 150 and picture[60:110, 20:110].max() < 50 and not black.any()
+    with pytest.raises(InputError, match="there already"):
+        Drawn(tmp_path / "drawn")
+
+
+@pytest.mark.slow
+def test_a_study_by_keypoint_ap_ships_a_model_whose_files_score_the_same(scenes, tmp_path):
+    """Both splits show the same few people, so that seconds of training give a score to compare."""
+    data = tmp_path / "data"
+    shutil.copytree(scenes, data)
+    content = json.loads((data / "annotations/train.json").read_text())
+    for person in content["annotations"]:
+        person["area"] *= 30  # a tolerance that so short a training can meet
+    for image in content["images"]:
+        cv2.imwrite(str(data / "images" / f"{image['id']}.png"), cv2.imread(str(data / "images" / image["file_name"])))
+        image |= {"file_name": f"{image['id']}.png", "video_id": 100 + image["id"]}
+    (data / "annotations/val.json").write_text(json.dumps(content))
+    (data / "annotations/test.json").unlink()
+    settings = {"seeds": 1, "train.epochs": 8, "input.size": [64, 128], "model.decoder_layers": 1}
+    settings["factors.attention"] = {"grouped": {}, "no_across": {"model.across": "none"}}
+    summary = ablate.run("group_pose_small", data=data, set=settings, results=tmp_path / "results")
+
+    assert [trial["status"] for trial in summary["trials"]] == ["ok", "ok"] and summary["effects"][0]["delta"]
+    for trial, row in zip(summary["trials"], summary["convergence"]["recipes"], strict=True):
+        assert len(row["curve"]) == 8 and row["curve"][-1] == pytest.approx(trial["metrics"]["keypoint_ap"], abs=1e-4)
+    expected = summary[summary["shipped"]]["metrics"]["keypoint_ap"]
+    assert expected > 0.01
+    for output, pictures in (("poses.json", "drawn"), ("yolo", "drawn.mp4")):
+        ablate.predict(summary["export"], data / "images", tmp_path / output, draw=tmp_path / pictures)
+        scored = ablate.evaluate(data, tmp_path / output, split="val")
+        assert scored["keypoint_ap"] == pytest.approx(expected, abs=2e-3)
+    frames = cv2.VideoCapture(str(tmp_path / "drawn.mp4")).get(cv2.CAP_PROP_FRAME_COUNT)
+    assert len(list((tmp_path / "drawn").iterdir())) == frames == len(list((data / "images").iterdir()))

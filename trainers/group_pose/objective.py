@@ -22,6 +22,7 @@ ALPHA, GAMMA = 0.25, 2.0
 MIN_AREA = 16.0**2  # pixels. Errors are relative to a person's size, so a speck's would drown the rest
 HIDDEN = 0.5  # a candidate with more of its box in an ignore region is not background
 UNMATCHABLE = 1e6
+PAIRS_AT_ONCE = 1 << 18  # of a candidate and a person; bounds the memory that matching takes
 
 
 def pose_errors(found: Poses, boxes: Tensor, keypoints: Tensor, weights: PoseLoss) -> dict[str, Tensor]:
@@ -43,27 +44,30 @@ def pose_errors(found: Poses, boxes: Tensor, keypoints: Tensor, weights: PoseLos
 
 
 @torch.no_grad()
-def matched(found: Poses, truth: Truth, weights: PoseLoss, per_person: int = 1) -> tuple[Tensor, Tensor, Tensor]:
+def matched(found: Poses, truth: Truth, weights: PoseLoss) -> tuple[Tensor, Tensor, Tensor]:
     """The image, candidate and person of each pair, in the matching that leaves the least loss."""
     assert truth.keypoints is not None
     positive, negative = (focal(found.logits, torch.full_like(found.logits, goal), ALPHA, GAMMA) for goal in (1, 0))
+    labels = truth.labels[:, None].expand(-1, found.logits.shape[1], -1)
+    costs = weights.class_weight * (positive - negative).gather(2, labels)  # [B, N, G]
+    step = max(PAIRS_AT_ONCE // costs[..., 0].numel(), 1)
+    columns = Poses(*(part[:, :, None] for part in found))
+    for start in range(0, costs.shape[2], step):
+        boxes, keypoints = (part[:, None, start : start + step] for part in (truth.boxes, truth.keypoints))
+        costs[..., start : start + step] += sum(pose_errors(columns, boxes, keypoints, weights).values())
+    tables = costs.nan_to_num(UNMATCHABLE, UNMATCHABLE, UNMATCHABLE).cpu().numpy()  # the loop reports a divergence
     pairs = []
     for image, count in enumerate(truth.valid.sum(1).tolist()):
-        column = Poses(*(part[image, :, None] for part in found))
-        errors = pose_errors(column, truth.boxes[image, :count], truth.keypoints[image, :count], weights)
-        classes = (positive[image] - negative[image])[:, truth.labels[image, :count]]
-        costs = (weights.class_weight * classes + sum(errors.values())).cpu().numpy()
-        costs = np.nan_to_num(costs, nan=UNMATCHABLE, posinf=UNMATCHABLE, neginf=UNMATCHABLE)  # the loop reports these
-        rows, columns = linear_sum_assignment(costs.repeat(per_person, axis=1))
-        pairs.append(np.stack([np.full_like(rows, image), rows, columns // per_person]))
+        rows, owners = linear_sum_assignment(tables[image, :, :count])
+        pairs.append(np.stack([np.full_like(rows, image), rows, owners]))
     images, candidates, people = torch.from_numpy(np.hstack(pairs)).to(found.boxes.device)
     return images, candidates, people
 
 
-def set_losses(found: Poses, truth: Truth, weights: PoseLoss, per_person: int = 1) -> dict[str, Tensor]:
-    """Summed over the batch, and divided by `per_person`."""
+def set_losses(found: Poses, truth: Truth, weights: PoseLoss) -> dict[str, Tensor]:
+    """Summed over the batch."""
     assert truth.keypoints is not None
-    image, candidate, person = matched(found, truth, weights, per_person)
+    image, candidate, person = matched(found, truth, weights)
     chosen, keypoints = found.at(image, candidate), truth.keypoints[image, person]
     losses = pose_errors(chosen, truth.boxes[image, person], keypoints, weights)
 
@@ -78,7 +82,7 @@ def set_losses(found: Poses, truth: Truth, weights: PoseLoss, per_person: int = 
     targets[image, candidate, truth.labels[image, person]] = 1
     counted = ((targets > 0) | ~hidden) & truth.labelled[:, None]
     losses["classes"] = weights.class_weight * focal(found.logits, targets, ALPHA, GAMMA) * counted
-    return {name: each.sum() / per_person for name, each in losses.items()}
+    return {name: each.sum() for name, each in losses.items()}
 
 
 class Objective(nn.Module):
@@ -92,8 +96,7 @@ class Objective(nn.Module):
         people = mean_over_ranks(batch.objects.valid.sum().float()).clamp(min=1)
         parts = defaultdict(list)
         with torch.autocast(batch.images.device.type, enabled=False):
-            for index, poses in enumerate(stages):
-                per_person = 1 if index else self.weights.proposals_per_person
-                for name, loss in set_losses(poses, batch.objects, self.weights, per_person).items():
+            for poses in stages:
+                for name, loss in set_losses(poses, batch.objects, self.weights).items():
                     parts[name].append(loss)
         return {name: torch.stack(losses).mean() / people for name, losses in parts.items()}

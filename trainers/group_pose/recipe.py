@@ -34,14 +34,12 @@ class PoseModel(PyramidModel):
 class PoseLoss(Loss):
     class_weight: Positive = 4.0
     """Of the focal loss. Matching uses the same weights as the loss."""
-    l1_weight: NonNegative = 4.0
+    l1_weight: NonNegative = 10.0
     """Of the keypoints' mean L1 distance, in sides of their person."""
     oks_weight: NonNegative = 4.0
     """Of 1 - OKS."""
     box_weight: Positive = 4.0
     """Of the box's GIoU loss."""
-    proposals_per_person: Annotated[int, Field(ge=1, le=16)] = 3
-    """The cells that learn to propose each person. The decoder always learns one candidate per person."""
 
 
 class PoseSuppress(Suppress):
