@@ -7,8 +7,7 @@ import torchvision
 from ensemble_boxes import weighted_boxes_fusion
 from side_by_side import Table
 
-from ablate.boxes.detections import Detections
-from ablate.boxes.fusion import fuse
+from ablate import Detections, fuse
 from ablate.inference.suppress import suppress
 from ablate.recipe import Suppress
 
@@ -61,6 +60,12 @@ def main() -> None:
     compare_fusion(table, 2, 20, frame=640)
     compare_suppression(table, 1000, frame=800)
     compare_suppression(table, 30_000, frame=4000)
+    pool = candidates(3000, 5, frame=5060)  # ten times the boxes, as densely packed
+    parts = [pool[start : start + 3000] for start in range(0, len(pool), 3000)]
+    table.alone("WBF, 5 models by 3,000 boxes", lambda: fuse(parts))
+    many = candidates(30_000, 10, frame=12_650)
+    for method in ("nms", "soft_nms"):
+        table.alone(f"{method}, 300,000 candidates", lambda method=method: suppress(many, Suppress(method=method)))
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
-"""COCO's twelve figures from arrays in memory, beside hotcoco; and the cost of a bootstrap."""
+"""COCO's twelve figures from arrays in memory, beside hotcoco and faster-coco-eval; and the cost of a bootstrap."""
 
 import contextlib
 import io
 import warnings
 
+import faster_coco_eval
 import hotcoco
 import numpy as np
 from side_by_side import Table
@@ -46,8 +47,8 @@ def xywh(boxes: Array) -> Array:
     return np.hstack([boxes[:, :2], boxes[:, 2:].astype(float) - boxes[:, :2]])
 
 
-def compare(table: Table, what: str, data: Dataset, found: DetectionSet) -> None:
-    """hotcoco's truth and results are built beforehand, so only its scoring is timed."""
+def compare(table: Table, what: str, data: Dataset, found: DetectionSet, both: bool = False) -> None:
+    """The peers' truth and results are built beforehand, so only their scoring is timed."""
     real = data.truth.flat
     truth = hotcoco.COCO.from_arrays(
         [{"id": index, "width": FRAME, "height": FRAME} for index in range(len(data))],
@@ -72,15 +73,30 @@ def compare(table: Table, what: str, data: Dataset, found: DetectionSet) -> None
 
     np.testing.assert_allclose(ours(), theirs(), atol=1e-9)
     table.compare(what, "hotcoco", ours, theirs)
+    if not both:
+        return
+    slower = faster_coco_eval.COCO(truth.dataset)
+    slower_results = slower.loadRes(results.dataset["annotations"])
+
+    def other() -> list[float]:
+        evaluation = faster_coco_eval.COCOeval_faster(slower, slower_results, "bbox", print_function=str)
+        evaluation.params.maxDets = [1, 10, int(found.counts.max())]
+        evaluation.run()
+        return list(evaluation.stats)
+
+    np.testing.assert_allclose(ours()[1:3], other()[1:3], atol=1e-9)
+    table.compare(what, "faster-coco-eval", ours, other)
 
 
 def main() -> None:
     warnings.filterwarnings("ignore", "hotcoco: max_dets differ")
     table = Table(__doc__)
     dense = scene(588, 150, 300, classes=1)
-    compare(table, "Dense: 588 images, 150 objects, 300 detections", *dense)
+    compare(table, "Dense: 588 images, 150 objects, 300 detections", *dense, both=True)
     compare(table, "Sparse: 5,000 images, 7 objects, 20 detections", *scene(5000, 7, 20, classes=1))
     compare(table, "Sparse, in 80 classes", *scene(5000, 7, 20, classes=80))
+    large = scene(5880, 150, 300, classes=1)
+    table.alone("Dense, 5,880 images", lambda: match(*large, COCO_METRICS).summary(COCO_METRICS))
     table.alone("Dense, AP only", lambda: match(*dense, "ap").summary(["ap"]))
     table.alone("Dense, every metric", lambda: match(*dense).summary())
     matches = match(*scene(5000, 20, 40, classes=1))

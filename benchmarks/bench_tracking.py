@@ -1,20 +1,14 @@
 """The tracker against the `trackers` package's SORT, at 200 people per frame.
 
-That package brings another OpenCV wheel, so it lives in an environment of its own:
-
-    python -m venv /tmp/peer && /tmp/peer/bin/pip install trackers
-    PEER_PYTHON=/tmp/peer/bin/python python benchmarks/bench_tracking.py
+That package brings another OpenCV wheel, so it lives in an environment of its own, and its memory is not counted.
 """
 
-import os
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
-import psutil
-from side_by_side import Table
+from side_by_side import PEER_PYTHON, Table
 
 from ablate import Detections, Tracker
 
@@ -49,7 +43,7 @@ def compare(table: Table, what: str, blink: float, preset: str, theirs: str) -> 
     frames = [Detections(each[:, :4], each[:, 4]) for each in rows]
     with tempfile.TemporaryDirectory() as folder:
         np.savez(clip := Path(folder, "clip.npz"), *rows)
-        command = [os.environ["PEER_PYTHON"], "-c", PEER, str(clip)]
+        command = [PEER_PYTHON, "-c", PEER, str(clip)]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1) as peer:
 
             def run_ours() -> int:
@@ -60,8 +54,6 @@ def compare(table: Table, what: str, blink: float, preset: str, theirs: str) -> 
                 return int(peer.stdout.readline())
 
             assert min(run_ours(), run_theirs()) > 0.8 * PEOPLE, "both must be tracking the crowd"
-            if table.clock is not time.perf_counter:
-                table.clock = lambda: time.process_time() + sum(psutil.Process(peer.pid).cpu_times()[:2])
             table.compare(f"{what}, {FRAMES} frames of {PEOPLE} people", "trackers", run_ours, run_theirs)
 
 

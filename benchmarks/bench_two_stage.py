@@ -1,8 +1,6 @@
 """One training step of our Faster R-CNN beside torchvision's: forward, loss, backward and SGD, in fp32.
 
 Both have the same backbone, FPN, anchors, canvas, proposal counts and sample sizes, and the same frozen layers.
-
-    python benchmarks/bench_two_stage.py --cpu-time
 """
 
 import numpy as np

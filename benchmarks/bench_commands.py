@@ -1,0 +1,29 @@
+"""The commands that must feel instant, from start to exit."""
+
+import tempfile
+from pathlib import Path
+
+from shelf_study import write_study
+from side_by_side import ABLATE, Table, command
+
+
+def main() -> None:
+    table = Table(__doc__, "s")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        study = write_study(folder, epochs=1, fraction=0.15)
+        table.row(
+            "The first run of 12 trials, with next to no training", "", [command(ABLATE, "run", study, cwd=folder)]
+        )
+        commands = {
+            "`ablate --help`": ["--help"],
+            "`plan`, 12 trials": ["plan", study],
+            "`plan`, 1,200 trials": ["plan", study, "--set", "seeds=100"],
+            "A rerun with nothing to do, 12 trials": ["run", study],
+        }
+        for what, words in commands.items():
+            table.row(what, "", [command(ABLATE, *words, cwd=folder) for _ in range(table.repeats)])
+
+
+if __name__ == "__main__":
+    main()

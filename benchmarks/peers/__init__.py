@@ -1,0 +1,1 @@
+"""What a team would use without ablate."""
