@@ -214,7 +214,7 @@ class TrainerContract:
     def test_it_gives_keypoints_in_the_pixels_of_their_boxes(self, trained: Trained) -> None:
         trained.needs("keypoints")
         found = _detections(trained.detector(), trained.job).flat
-        assert np.shape(found.extras.get("keypoints")) == (len(found), KEYPOINTS, 3), "give the extra `keypoints`"
+        assert np.shape(found.extras.get("keypoints", ())) == (len(found), KEYPOINTS, 3), "give the extra `keypoints`"
         middles = found.extras["keypoints"][..., :2].mean(axis=1)
         inside = ((found.boxes[:, :2] < middles) & (middles < found.boxes[:, 2:])).all(axis=1)
         assert inside.mean() > 0.5, "most poses lie outside their boxes"

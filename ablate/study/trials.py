@@ -209,8 +209,8 @@ class TrialMaker:
                 getattr(sources, "value", None), recipe.train.fraction, pretraining=pretraining
             )
             recipe = _within_abilities(name, trainer, recipe, settings)
-            lacking = self._unsuited(trainer.abilities)
-            if lacking := lacking or (sources and unsuited(self.splits.trained[data], trainer.abilities)):
+            own = unsuited(self.splits.trained[data], trainer.abilities) if sources else None
+            if lacking := self._unsuited(trainer.abilities) or own:
                 raise SettingError("trainer", f'"{name}" {lacking}')
             if (parent or recipe.train.start_from) and not trainer.abilities.warm_start:
                 raise SettingError("train.start_from", f'the trainer "{name}" cannot start from earlier weights.')

@@ -117,6 +117,7 @@ def test_settings_of_subtraction_share_a_training_and_the_scene_helps(study):
     assert study.plan.study.file.ensemble.augment and augmentations(study.outcomes, study.plan.study.file) == []
 
 
+@pytest.mark.slow
 def test_predict_takes_each_folder_as_a_clip_in_the_order_of_its_numbers(study, tmp_path):
     ablate.predict(study.folder / "model", study.folder / "data", tmp_path / "boxes.json")
     written = json.loads((tmp_path / "boxes.json").read_text())

@@ -19,6 +19,7 @@ class TestHog(ClassicalContract):
     trainer, settings = "hog", WINDOWS
 
 
+@pytest.mark.slow
 class TestDpm(ClassicalContract):
     trainer = "dpm"
     settings = WINDOWS | {"model.parts": 2, "model.components": 2, "train.root_epochs": 0, "model.zoom": 1}

@@ -139,7 +139,7 @@ class Subtractor:
         for operation, side in ((cv2.MORPH_OPEN, settings.opening), (cv2.MORPH_CLOSE, settings.closing)):
             mask = cv2.morphologyEx(mask, operation, np.ones((side | 1, side | 1), np.uint8))
         patches = cv2.connectedComponentsWithStats(mask)[2][1:]  # left, top, width, height, pixels
-        shapes = self.shapes * np.min(np.divide(mask.shape[::-1], self.input.size))
+        shapes = self.shapes * np.min(mask.shape[::-1] / np.array(self.input.size))
         corners, sizes, box_areas = patches[:, :2], patches[:, 2:4], np.prod(patches[:, 2:4], axis=1)
         likeness = iou_matrix(*(np.hstack([0 * each, each]) for each in (sizes, shapes))).max(axis=1)
         found = Detections(np.hstack([corners, corners + sizes]), likeness * patches[:, 4] / box_areas)

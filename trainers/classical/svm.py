@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +35,8 @@ class Learner:
 class Rounds:
     def __init__(self, canvases: Canvases, recipe: WindowRecipe, seed: int) -> None:
         assert recipe.model.zoom is not None
-        self.canvases, self.settings, self.zoom = canvases, recipe.train, recipe.model.zoom
+        self.canvases, self.zoom = canvases, recipe.model.zoom
+        self.settings: Any = recipe.train  # resolved, so that none is None
         self.rng = np.random.default_rng(seed)
         self.mirrors = (False, True) if recipe.input.flip else (False,)
 
@@ -54,7 +56,8 @@ class Rounds:
             cached = [] if learner.negatives is None else list(learner.negatives)
             learner.negatives = np.array(list({row.tobytes(): row for row in cached + new}.values()))
             losses.append(self._fit(learner))
-        return {"loss": float(np.mean(losses)), "hard_negatives": sum(np.shape(e.negatives)[0] for e in learners)}
+        kept = sum(len(each.negatives) for each in learners if each.negatives is not None)
+        return {"loss": float(np.mean(losses)), "hard_negatives": kept}
 
     def _positives(self, learner: Learner, latent: bool) -> Array:
         objects, examples = self.canvases.objects, []
@@ -74,7 +77,7 @@ class Rounds:
         for column in chosen.T:
             column[self.rng.permutation(np.flatnonzero(column))[most_images:]] = False
         quotas = -(-self.settings.negatives // chosen.sum(axis=0).clip(1))
-        for image in np.flatnonzero(chosen.any(axis=1)):
+        for image in np.flatnonzero(chosen.any(axis=1)).tolist():
             truth = self.canvases.truth[image]
             pixels, boxes = _shown(self.canvases.pixels(image), truth.boxes, self.rng.choice(self.mirrors))
             zoom = self.zoom * 2 ** (-self.rng.random() / MINING_LEVELS)
@@ -134,14 +137,14 @@ class Rounds:
 
 def positive(template: Template, canvas: Array, box: Array, latent: bool) -> Array:
     """The features of the window that fits `box` best; or, if `latent`, that scores best among those that fit well."""
-    scale, size = np.sqrt(areas(template.box) / areas(box)), template.window + 2 * CELL
-    choices = []
+    scale, size = float(np.sqrt(areas(template.box) / areas(box))), template.window + 2 * CELL
+    choices: list[tuple[Response, int]] = []
     for factor in LATENT_SCALES if latent else (1,):
         response = Response(template, patch(canvas, box[:2] + sides(box) / 2, size, scale * factor))
         fits = iou_matrix(response.boxes(np.arange(response.scores.size)), box[None])[:, 0]
         if factor == 1:
             centred = response, response.scores.size // 2
-        choices += [(response, window) for window in np.flatnonzero(fits >= LATENT_IOU) if latent]
+        choices += [(response, window) for window in np.flatnonzero(fits >= LATENT_IOU).tolist() if latent]
     response, window = max([centred, *choices], key=lambda choice: choice[0].scores.flat[choice[1]])
     return response.features(window)
 
