@@ -16,11 +16,13 @@ from ablate_trainers.group_pose.trainer import GroupPoseTrainer
 from ablate_trainers.group_pose.training import loader_for, usual_pose
 from ablate_trainers.pipeline.batch import Truth
 from ablate_trainers.state import weights_of
+from simulated import run_in_process, write_study
 from torchvision import ops
 from trainings import SMALL, random_boxes, resolved
 
 import ablate
 from ablate.analysis.convergence import pace
+from ablate.api.shipping import ship
 from ablate.boxes.detections import Detections, DetectionSet
 from ablate.boxes.skeletons import SKELETONS
 from ablate.contract import TrainerContract
@@ -30,6 +32,8 @@ from ablate.data.scenes.skeleton import KEYPOINTS
 from ablate.deploy.drawn import Drawn
 from ablate.deploy.sessions import OnnxDetector
 from ablate.engine.export_check import check
+from ablate.engine.runner import Runner
+from ablate.engine.workspace import Workspace
 from ablate.errors import ExportError, InputError, SettingError
 from ablate.inference.predict import predict_dataset
 from ablate.inference.suppress import suppress_all
@@ -254,7 +258,6 @@ def test_it_learns_a_few_real_images_by_heart(shared_data):
     recipe = recipe_of(few, settings, SMALL)
     detector = TRAINER.load(recipe, few.classes, TRAINER.train(Job(recipe=recipe, data=few), Handle()), Device())
     figures = match(few, suppress_all(predict_dataset(detector, few, recipe.input, recipe.predict), recipe.suppress))
-    print(figures.summary(["keypoint_ap50", "keypoint_ap", "ap50"]))
     assert figures.summary()["keypoint_ap50"] > 0.5
 
 
@@ -302,21 +305,21 @@ def test_a_drawing_joins_the_keypoints_that_are_sure(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_study_by_keypoint_ap_ships_a_model_whose_files_score_the_same(scenes, tmp_path):
-    """Both splits show the same few people, so that seconds of training give a score to compare."""
-    data = tmp_path / "data"
-    shutil.copytree(scenes, data)
-    content = json.loads((data / "annotations/train.json").read_text())
+def test_a_study_by_keypoint_ap_ships_a_model_whose_files_score_the_same(scenes, tmp_path, monkeypatch):
+    data = shutil.copytree(scenes, tmp_path / "data")
+    content = json.loads((data / "annotations/val.json").read_text())
     for person in content["annotations"]:
-        person["area"] *= 30  # a tolerance that so short a training can meet
-    for image in content["images"]:
-        cv2.imwrite(str(data / "images" / f"{image['id']}.png"), cv2.imread(str(data / "images" / image["file_name"])))
-        image |= {"file_name": f"{image['id']}.png", "video_id": 100 + image["id"]}
+        person["area"] *= 30  # a tolerance that seconds of training can meet
     (data / "annotations/val.json").write_text(json.dumps(content))
-    (data / "annotations/test.json").unlink()
-    settings = {"seeds": 1, "train.epochs": 8, "input.size": [64, 128], "model.decoder_layers": 1}
-    settings["factors.attention"] = {"grouped": {}, "no_across": {"model.across": "none"}}
-    summary = ablate.run("group_pose_small", data=data, set=settings, results=tmp_path / "results")
+    keys = {"trainer": "group_pose", "metric": "keypoint_ap", "convergence": 0.5, "seeds": 1, "export": True}
+    keys |= {
+        "base": SLIM | {"input.size": [64, 128], "train.epochs": 8},
+        "factors": {"model.across": ["grouped", "none"]},
+    }
+    plan, _, summary = run_in_process(write_study(tmp_path, data, **keys), tmp_path / "results", augment=True)
+    runner = Runner(None, Workspace(plan.store, plan.splits, "keypoint_ap"), tmp_path, lambda note: None)
+    monkeypatch.setattr(runner, "call", lambda function, *given: function(runner.work, Device(gpu=False), *given))
+    summary |= ship(runner, plan, summary)
 
     assert [trial["status"] for trial in summary["trials"]] == ["ok", "ok"] and summary["effects"][0]["delta"]
     for trial, row in zip(summary["trials"], summary["convergence"]["recipes"], strict=True):
