@@ -3,15 +3,37 @@
 import json
 import os
 import shutil
-import signal
 import time
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from threading import Timer
 
+import psutil
 from command_line import TESTS, start
 from simulated import run_in_process, write_data, write_study
 
 FACTORS = {"train.lr": [0.01, 0.1], "suppress.iou": [0.3, 0.6]}
+PATIENCE = 600  # seconds, after which a process counts as hung
+
+
+@contextmanager
+def ended(process):
+    """Kills the process after the block, or sooner if it hangs."""
+    watchdog = Timer(PATIENCE, process.kill)
+    watchdog.start()
+    with process:
+        try:
+            yield process
+        finally:
+            watchdog.cancel()
+            process.kill()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE / 2
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
 
 
 class Disturbed:
@@ -33,15 +55,12 @@ class Disturbed:
     def running(self, ray, results, *arguments, environment=None):
         options = ["--address", ray.address, "--results", results, "--json", *arguments]
         variables = ray.variables | {"PYTHONPATH": ""} | (environment or {})
-        with start("run", "study.yaml", *options, cwd=self.project, environment=variables) as process:
-            try:
-                yield process
-            finally:
-                process.kill()
+        with ended(start("run", "study.yaml", *options, cwd=self.project, environment=variables)) as process:
+            yield process
 
     def wait_for_epochs(self, process, count=3):
         """Until some training has ended `count` more epochs. Returns its last row."""
-        before, deadline = len(self.log()), time.monotonic() + 300
+        before, deadline = len(self.log()), time.monotonic() + PATIENCE / 2
         while True:
             fresh = self.log()[before:]
             for training, seen in Counter(str(row["training"]) for row in fresh if not row["rank"]).most_common(1):
@@ -49,6 +68,33 @@ class Disturbed:
                     return [row for row in fresh if str(row["training"]) == training and not row["rank"]][-1]
             assert process.poll() is None and time.monotonic() < deadline, process.kill() or process.communicate()
             time.sleep(0.02)
+
+    @contextmanager
+    def held(self):
+        """No training starts another epoch, so that the study outlasts whatever is slow in this block."""
+        (hold := self.folder / "hold").touch()
+        try:
+            yield
+        finally:
+            hold.unlink()
+
+    def kill_and_truncate(self, row, results):
+        """Stops that row's worker in mid-epoch, cuts each training's newest checkpoint short, and kills the worker."""
+        worker = psutil.Process(row["pid"])
+        while True:
+            worker.suspend()
+            wait_until(lambda: worker.status() == psutil.STATUS_STOPPED)
+            if not (self.folder / f"saving-{worker.pid}").exists():
+                break
+            worker.resume()
+            time.sleep(0.05)
+        found = results.glob("store/trainings/*/*/checkpoint*.safetensors")
+        newest = {path.parent: path for path in sorted(found, key=lambda path: (len(path.name), path.name))}
+        assert newest
+        for path in newest.values():
+            with suppress(FileNotFoundError):  # the other trainings go on
+                os.truncate(path, path.stat().st_size // 2)
+        worker.kill()
 
     def repeated_epochs(self):
         """The most that any one training ran twice."""
@@ -68,20 +114,9 @@ class Disturbed:
 
 
 def summary_of(process, code=0):
-    out, err = process.communicate(timeout=600)
+    out, err = process.communicate(timeout=PATIENCE)
     assert process.returncode == code and "Traceback" not in err, err
     return json.loads(out), err
-
-
-def kill_and_truncate(row, checkpoints):
-    """Stops that row's worker, cuts each training's newest checkpoint short, and kills the worker."""
-    os.kill(row["pid"], signal.SIGSTOP)
-    found = sorted(checkpoints.glob("*/*/checkpoint*.safetensors"), key=lambda path: (len(path.name), path.name))
-    newest = {path.parent: path for path in found}.values()
-    assert newest
-    for path in newest:
-        os.truncate(path, path.stat().st_size // 2)
-    os.kill(row["pid"], signal.SIGKILL)
 
 
 def assert_one_finished_run_per_trial(uri, summary):

@@ -39,9 +39,13 @@ class Witness(simulated.Simulated):
 
         def note_and_report(step, *rest):
             row = {"training": [train.lr, job.seed], "rank": job.rank.index, "step": step, "at": time.time(), **where}
+            (saving := Path(train.log).with_name(f"saving-{os.getpid()}")).touch()
             with Path(train.log).open("a") as log:
                 log.write(json.dumps(row) + "\n")
             report(step, *rest)
+            saving.unlink()
+            while saving.with_name("hold").exists():
+                time.sleep(0.05)
 
         handle.report = note_and_report
         return super().train(job, handle)

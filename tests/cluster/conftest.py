@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from local_stack.mlflow_server import MlflowServer, Postgres
 from local_stack.s3_server import S3Server
 from local_stack.server import MissingProgramError
 from local_stack.stack import running_stack
@@ -44,22 +43,6 @@ def s3(s3_server, monkeypatch):
     client.cache_clear()
     yield s3_server
     client.cache_clear()
-
-
-@pytest.fixture(scope="module")
-def mlflow_on_sqlite():
-    with folder_for_servers() as folder, MlflowServer(folder / "mlflow") as server:
-        yield server
-
-
-@pytest.fixture(scope="module")
-def mlflow_on_postgres(s3_server):
-    with (
-        folder_for_servers() as folder,
-        Postgres(folder / "postgres") as database,
-        MlflowServer(folder / "mlflow", database, s3_server) as server,
-    ):
-        yield server
 
 
 @pytest.fixture(scope="module")

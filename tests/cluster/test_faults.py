@@ -7,7 +7,7 @@ import time
 
 import pytest
 from command_line import ablate
-from faults import Disturbed, assert_one_finished_run_per_trial, kill_and_truncate, summary_of
+from faults import Disturbed, assert_one_finished_run_per_trial, summary_of
 from simulated import write_data, write_study
 
 pytestmark = pytest.mark.cluster
@@ -32,16 +32,18 @@ def study(stack, tmp_path, request):
 
 def test_a_worker_killed(study):
     with study.start(study.in_s3) as process:
-        os.kill(study.wait_for_epochs(process)["pid"], signal.SIGKILL)
+        row = study.wait_for_epochs(process)
+        os.kill(row["pid"], signal.SIGKILL)
         study.check(process)
-    assert len({row["pid"] for row in study.log()}) > 1
+    assert len({each["pid"] for each in study.log() if each["training"] == row["training"]}) == 2
 
 
 def test_a_node_lost(study, stack):
     with study.start(study.in_s3) as process:
         row = study.wait_for_epochs(process)
         (node,) = [node for node in stack.ray.nodes if node.id == row["node"]]
-        node.kill()
+        with study.held():
+            node.kill()
         try:
             study.check(process)
         finally:
@@ -58,27 +60,26 @@ def test_the_driver_killed_and_started_again(study, stack):
     assert [each["state"] for each in status["studies"]] == ["finished"]
 
 
-def test_mlflow_down_and_back(study, stack, tmp_path):
+def test_mlflow_down_and_back(study, stack):
     with study.start(study.in_s3) as process:
-        row = study.wait_for_epochs(process)
-        os.kill(row["pid"], signal.SIGSTOP)  # so that the study outlasts the server's slow start
-        stack.mlflow.kill()
-        os.kill(row["pid"], signal.SIGCONT)
-        study.wait_for_epochs(process, 2)
-        os.kill(row["pid"], signal.SIGSTOP)
+        study.wait_for_epochs(process)
+        with study.held():
+            stack.mlflow.kill()
         try:
-            while "cannot be written to" not in (line := process.stderr.readline()):
-                assert line
+            study.wait_for_epochs(process, 2)
+            with study.held():
+                assert any("cannot be written to" in line for line in process.stderr)
+                stack.mlflow.start()
         finally:
             stack.mlflow.start()
-            os.kill(row["pid"], signal.SIGCONT)
         study.check(process)
 
 
 def test_s3_unreachable_for_a_while(study, stack):
     with study.start(study.in_s3) as process:
         study.wait_for_epochs(process)
-        stack.s3.stop()
+        with study.held():
+            stack.s3.stop()
         time.sleep(3)
         stack.s3.start()
         assert "Waiting up to" in study.check(process)
@@ -108,9 +109,7 @@ def test_a_full_disk_then_freed(study, tmp_path):
 
 def test_a_truncated_checkpoint(study, tmp_path):
     with study.start(tmp_path / "results") as process:
-        row = study.wait_for_epochs(process, 4)
-        time.sleep(0.2)  # into the next epoch
-        kill_and_truncate(row, tmp_path / "results/store/trainings")
+        study.kill_and_truncate(study.wait_for_epochs(process), tmp_path / "results")
         study.check(process)
     assert study.repeated_epochs() == 1
 
@@ -153,7 +152,7 @@ from ablate_trainers.dense.trainer import DenseTrainer
 class Dying(DenseTrainer):
     def train(self, job, handle):
         def progress(fraction):
-            if job.rank.index == 1 and fraction > 0.6 and Path(FUSE).exists():
+            if job.rank.index == 1 and fraction > 0.55 and Path(FUSE).exists():
                 Path(FUSE).unlink()
                 os._exit(1)
             Path(FUSE).with_suffix(".steps").open("a").write("." * job.rank.index)
@@ -165,7 +164,9 @@ class Dying(DenseTrainer):
 def test_a_real_network_on_two_nodes_ends_with_the_same_weights_after_its_second_rank_dies(stack, tmp_path):
     (tmp_path / "dying.py").write_text(f"FUSE = {str(tmp_path / 'fuse')!r}{DYING}")
     model = {"backbone": "tiny", "norm": "sync", "channels": 16}
-    base = {"model": model, "input.size": [96, 64], "train": {"epochs": 8, "batch": 8, "workers": 2}}
+    train = {"epochs": 8, "lr": 0.01, "batch": 4, "workers": 2}
+    faint = {"predict.min_score": 0.001, "suppress.min_score": 0.001}  # a model that finds nothing counts as failed
+    base = {"model": model, "input.size": [96, 64], "train": train, **faint}
     data = write_data(tmp_path / "data", train=16, val=8, test=0)
     write_study(tmp_path, data, name="dying", trainer="dying:Dying", base=base, seeds=1, ensemble=False)
     (tmp_path / "fuse").touch()

@@ -5,7 +5,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.request import Request, urlopen
@@ -15,7 +14,7 @@ import pytest
 import simulated
 import yaml
 from command_line import ablate, start
-from faults import Disturbed, assert_one_finished_run_per_trial
+from faults import Disturbed, assert_one_finished_run_per_trial, ended, wait_until
 from local_stack.s3_server import BUCKET
 from local_stack.server import HOST, free_port, inherited
 
@@ -34,8 +33,9 @@ def ray_job(stack, *arguments, cwd=None):
     return done.stdout + done.stderr
 
 
-def ask_ray(stack, path):
-    with urlopen(Request(stack.ray.url + path, headers={"Authorization": f"Bearer {stack.ray.token}"})) as answer:
+def ask_ray(stack, path, method="GET"):
+    headers = {"Authorization": f"Bearer {stack.ray.token}"}
+    with urlopen(Request(stack.ray.url + path, headers=headers, method=method)) as answer:
         return json.load(answer)
 
 
@@ -52,13 +52,6 @@ def read(stack, key):
     return stack.s3.client().get_object(Bucket=BUCKET, Key=key)["Body"].read()
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.2)
-
-
 def assert_no_credentials(stack, *texts):
     """In those texts, the bucket, the database, the jobs' records, and the logs of Ray and MLflow."""
     pages = stack.s3.client().get_paginator("list_objects_v2").paginate(Bucket=BUCKET)
@@ -73,13 +66,8 @@ def assert_no_credentials(stack, *texts):
     assert [name for name, content in found.items() for secret in stack.credentials if secret.encode() in content] == []
 
 
-@contextmanager
 def submitting(stack, *arguments, cwd):
-    with start("submit", *arguments, cwd=cwd, environment=stack.variables | {"PYTHONPATH": ""}) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
+    return ended(start("submit", *arguments, cwd=cwd, environment=stack.variables | {"PYTHONPATH": ""}))
 
 
 def test_rays_own_command_spreads_a_study_over_the_nodes(stack, tmp_path):
@@ -120,7 +108,7 @@ def test_a_sync_bn_trial_spans_both_nodes_and_is_exported(stack, tmp_path):
 
 
 def test_stopping_a_job_frees_the_cluster_and_loses_nothing(stack, tmp_path):
-    study = Disturbed(tmp_path, "stopped", epochs=40, ensemble=False)
+    study = Disturbed(tmp_path, "stopped", epochs=16, ensemble=False)
     arguments = ["project/study.yaml", "--data", "data", "--results", "results", "--json"]  # all on a shared path
     stops = [
         lambda process: process.send_signal(signal.SIGINT),
@@ -129,12 +117,13 @@ def test_stopping_a_job_frees_the_cluster_and_loses_nothing(stack, tmp_path):
     for stop in stops:
         with submitting(stack, *arguments, cwd=tmp_path) as process:
             study.wait_for_epochs(process)
-            stop(process)
-            _, log = process.communicate(timeout=120)
+            with study.held():
+                stop(process)
+                _, log = process.communicate()
+                wait_until(lambda: all(group["state"] == "REMOVED" for group in placement_groups(stack)))
         assert process.returncode == 130 and "Traceback" not in log, log
         assert last_job(stack)["status"] == "STOPPED"
         assert "Interrupted." in ask_ray(stack, f"/api/jobs/{last_job(stack)['submission_id']}/logs")["logs"]
-        wait_until(lambda: all(group["state"] == "REMOVED" for group in placement_groups(stack)))
     job, _ = ablate("submit", *arguments, cwd=tmp_path, environment=stack.variables)
     study.assert_undisturbed(job["result"])
     assert study.repeated_epochs() <= len(stops)
@@ -184,7 +173,7 @@ def test_the_cron_line_retrains_once_and_promotes(stack, tmp_path):
     before = last_job(stack)["submission_id"]
     with cron("stopped") as stopped:
         wait_until(lambda: (job := last_job(stack))["submission_id"] != before and job["status"] == "RUNNING")
-        ray_job(stack, "stop", last_job(stack)["submission_id"])
+        ask_ray(stack, f"/api/jobs/{last_job(stack)['submission_id']}/stop", "POST")  # sooner than `ray job stop`
     assert stopped.returncode == 130, log_of("stopped")
 
     with cron("one") as one, cron("two") as two, cron("failed", MODEL="nobody") as failed:

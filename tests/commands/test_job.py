@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import psutil
 import pytest
 from command_line import ablate
-from faults import Disturbed, assert_one_finished_run_per_trial, kill_and_truncate
+from faults import Disturbed, assert_one_finished_run_per_trial
 from local_stack.ray_nodes import RayCluster
 
 from ablate import load_model
@@ -45,9 +45,7 @@ def history(tmp_path_factory):
     study, results = Disturbed(folder, epochs=20, epoch_seconds=0.25, export=True, ensemble=False), folder / "results"
     with RayCluster() as ray:
         with submitted(ray, study, "--results", results) as job:
-            row = study.wait_for_epochs(job)
-            time.sleep(0.1)  # its checkpoint is written
-            kill_and_truncate(row, results / "store/trainings")
+            study.kill_and_truncate(study.wait_for_epochs(job), results)
             study.wait_for_epochs(job, 2)
             (results / "store").rename(results / "unmounted")
             time.sleep(1.5)
