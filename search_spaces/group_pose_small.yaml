@@ -1,4 +1,5 @@
-# group_pose for two cores. It is far too short to generalise: docs/group_pose.md says what it can show.
+# group_pose for two cores. It shows that the study runs, and is far too short to rank its levels: raise
+# train.epochs and seeds for that.
 #   ablate run group_pose_small --data path/to/pose/dataset
 name: group_pose_small
 data: scenes
@@ -15,4 +16,4 @@ factors:
     full: {model.within: full, model.across: full}
     no_within: {model.within: none}
     no_across: {model.across: none}
-seeds: 2
+seeds: 1

@@ -8,6 +8,8 @@ import numpy as np
 from ..boxes.detections import Array
 from .outcomes import Outcome
 
+LEAST_TARGET = 0.01  # below this nothing has been learnt, and the race would be among noise
+
 
 def convergence(outcomes: list[Outcome], metric: str, share: float) -> dict[str, Any] | None:
     """The summary's `convergence`. All recipes race to one target: `share` of the best one's last score.
@@ -33,7 +35,7 @@ def pace(scores: Array, target: float) -> dict[str, Any]:
     curve, areas = scores.mean(axis=0), scores.mean(axis=1)
     stays = np.minimum.accumulate(curve[::-1])[::-1] >= target
     return {
-        "epochs_to_target": int(stays.argmax()) + 1 if target > 0 and stays.any() else None,
+        "epochs_to_target": int(stays.argmax()) + 1 if target >= LEAST_TARGET and stays.any() else None,
         "curve_mean": float(areas.mean()),
         "curve_mean_sd": float(areas.std(ddof=1)) if len(areas) > 1 else None,
         "curve": curve.tolist(),

@@ -169,6 +169,8 @@ def _print_convergence(race: dict[str, Any], metric: str) -> None:
         table.add_row(describe_levels(row["levels"]), str(row["epochs_to_target"] or "never"), *figures)
     _line(f"\nSpeed of convergence, by {metric} on a sample of the validation images", "bold")
     out.print(table)
+    if not any(row["epochs_to_target"] for row in race["recipes"]):
+        _line("No recipe has learnt enough for a race. Train for longer, or on more images.", "dim")
 
 
 def _print_search(search: dict[str, Any], metric: str) -> None:

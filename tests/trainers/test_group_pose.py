@@ -277,7 +277,7 @@ def test_keypoint_ap_is_refused_for_a_trainer_of_boxes_and_convergence_for_a_fal
 
 def test_a_lucky_epoch_is_not_convergence():
     scores = np.array([[0.0, 0.8, 0.2, 0.6, 0.9], [0.0, 0.4, 0.2, 0.4, 0.5]])
-    assert [pace(scores, target)["epochs_to_target"] for target in (0.1, 0.5, 0.6, 0.8, 0)] == [2, 4, 5, None, None]
+    assert [pace(scores, target)["epochs_to_target"] for target in (0.1, 0.5, 0.6, 0.8, 0.005)] == [2, 4, 5, None, None]
     assert pace(scores, 0.5)["curve_mean"] == pytest.approx(0.4)
     assert pace(scores, 0.5)["curve_mean_sd"] == pytest.approx(0.02**0.5)
 
