@@ -64,7 +64,7 @@ class DeformableAttention(nn.Module):
             for layer in (self.offsets, self.weights):
                 layer.weight.zero_()
                 layer.bias.zero_()
-            self.offsets.bias += rays.expand(-1, len(strides), -1, -1).flatten()
+            self.offsets.bias.copy_(rays.expand(-1, len(strides), -1, -1).flatten())
 
     def read(self, levels: list[Tensor]) -> list[Tensor]:
         """Levels [B, H, W, width] as values, [B x heads, width / heads, H, W]."""
