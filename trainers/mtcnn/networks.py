@@ -49,4 +49,4 @@ class Network(nn.Module):
 
 def build_networks(model: MtcnnModel, classes: int) -> nn.ModuleList:
     networks = nn.ModuleList(Network(stage, model, classes) for stage in range(STAGES))
-    return networks.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return networks.to(memory_format=torch.channels_last)

@@ -72,5 +72,5 @@ class MtcnnRecipe(Recipe):
 
     def for_loop(self) -> LoopRecipe:
         """What the shared loader and loop read. The loader must not move the pixels under stored proposals."""
-        views = PipelineInput(**self.input.model_dump() | {"flip": False})
+        views = PipelineInput.model_validate(self.input.model_dump() | {"flip": False})
         return LoopRecipe(input=views, train=self.train, predict=self.predict, suppress=self.suppress)
