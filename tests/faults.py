@@ -110,7 +110,8 @@ class Disturbed:
         expected = run_in_process(write_study(calm, self.data, base={"train.epochs": self.epochs}, **self._keys), calm)
         kept = ("levels", "seed", "status", "metrics")
         theirs, ours = ([{key: trial[key] for key in kept} for trial in s["trials"]] for s in (expected[2], summary))
-        assert ours == theirs and {trial["status"] for trial in ours} == {"ok"}
+        assert {trial["status"] for trial in ours} == {"ok"}, [trial["cause"] for trial in summary["trials"]]
+        assert ours == theirs, (ours, theirs)
 
 
 def summary_of(process, code=0):

@@ -46,13 +46,13 @@ class Bucket:
 
     def listing(self, folder: str) -> dict[str, Listed]:
         with self._reaching(folder):
-            found = s3.objects(self.bucket, f"{self._key(folder)}/".lstrip("/"))
-            return {
-                each["Key"].removeprefix(self.prefix).lstrip("/"): Listed(
-                    each["Size"], each["LastModified"].timestamp()
-                )
-                for each in found
-            }
+            found = list(s3.objects(self.bucket, f"{self._key(folder)}/".lstrip("/")))
+        if not found:  # SeaweedFS lists nothing while it shuts down, but then fails any other request
+            self.has(f"{folder}/any".lstrip("/"))
+        return {
+            each["Key"].removeprefix(self.prefix).lstrip("/"): Listed(each["Size"], each["LastModified"].timestamp())
+            for each in found
+        }
 
     def remove(self, name: str) -> None:
         with self._reaching(name):
