@@ -29,10 +29,11 @@ class FixedFeed:
 
     stops_early = False
 
-    def __init__(self, tasks: Tasks) -> None:
+    def __init__(self, tasks: Tasks, operations: Callable[[Training], float] = lambda training: 0) -> None:
         # Within a seed, equal widths in a row: only a worker with the same resources can be reused.
+        # Then the longest first, so that no worker idles while another ends a long one.
         seeds = {seed: rank for rank, seed in enumerate(dict.fromkeys(training.seed for training in tasks))}
-        order = sorted(tasks, key=lambda training: (seeds[training.seed], -width(training)))
+        order = sorted(tasks, key=lambda training: (seeds[training.seed], -width(training), -operations(training)))
         self._tasks = deque((training, tasks[training]) for training in order)
 
     def next(self) -> Task | None:

@@ -52,7 +52,8 @@ class Runner:
     def run(self, trials: list[Trial], watcher: Watcher, pending: Tasks | None = None) -> None:
         self.served += trials
         if pending := self.pending(trials) if pending is None else pending:
-            self.feed(FixedFeed(pending), self.placement([width(each) for each in by_training(trials)]), watcher)
+            placement = self.placement([width(each) for each in by_training(trials)])
+            self.feed(FixedFeed(pending, self._operations), placement, watcher)
         for trial in trials:
             score_safely(self.work, trial)
 
@@ -114,6 +115,11 @@ class Runner:
     def _trainers(self) -> dict[str, list[str]]:
         trainings: dict[str, Training] = {trial.training.variant.trainer: trial.training for trial in self._examples}
         return {name: load_trainer(name).modules(training.variant.recipe) for name, training in trainings.items()}
+
+    def _operations(self, training: Training) -> float:
+        variant = training.variant
+        cost = load_trainer(variant.trainer).cost(variant.recipe, self.work.splits.trained[variant.data])
+        return cost.operations if cost else 0
 
     def _more_room(self, placement: Placement, lacking: Memory, workers: int) -> Placement | None:
         nodes = self.cluster.nodes

@@ -63,3 +63,12 @@ def test_a_training_whose_workers_keep_dying_goes_on_while_it_gains_epochs(tasks
     rounds, _ = play(tasks, attempt)
     assert [seeds for _, seeds in rounds] == [[0, 1, 2, 3, 4], [0], [0]]
     assert [training.seed for training in tasks if training.folder.failure()] == [0, 1]
+
+
+def test_the_longest_training_of_a_seed_starts_first(tmp_path):
+    data = write_data(tmp_path / "data", train=2, val=2, test=0)
+    study = write_study(tmp_path, data, factors={"train.epochs": [2, 9, 4]})
+    tasks = run_in_process(study, tmp_path, trainings=0)[0].trainings
+    feed = FixedFeed(tasks, lambda training: training.variant.recipe.train.epochs)
+    order = [(training.seed, training.variant.recipe.train.epochs) for training, _ in iter(feed.next, None)]
+    assert order == [(0, 9), (0, 4), (0, 2), (1, 9), (1, 4), (1, 2)]
