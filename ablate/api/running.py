@@ -17,6 +17,7 @@ from ..engine.workspace import Workspace
 from ..errors import InputError
 from ..privacy import without_credentials
 from ..records.location import sqlite_path, tracking_uri
+from ..records.receipt import Receipt
 from ..records.recorder import Recorder
 from ..s3 import is_s3
 from ..store.medium import BusyError
@@ -77,7 +78,7 @@ def run(
         if is_given(plan.study):
             runner = GivenRunner(cluster, plan, observer.note)
         recorder = held.enter_context(Recorder(plan, uri, observer.warn))
-        if reasons or (search and search.remaining):
+        if trains := reasons or (search and search.remaining):
             observer.note(f"Recording to MLflow at {without_credentials(uri)}")
             recorder.started()
         _compute(plan, search, runner, observer, recorder)
@@ -86,8 +87,12 @@ def run(
         summary = {"trainings": counts} | summary | {"mlflow": without_credentials(uri)}
         summary |= ship_tracker(plan, summary) | ({} if is_given(plan.study) else ship(runner, plan, summary))
         record(others=runner.served, ended=summary["best"] is not None)
-        summary |= register_winner(plan, summary, uri, observer)
-        recorder.concluded(outcomes, summary, publish(plan, outcomes, summary))
+        receipt = Receipt(plan, summary, uri)
+        known = None if trains else receipt.answer()
+        summary |= (registered := known or register_winner(plan, summary, uri, observer))
+        files = publish(plan, outcomes, summary)
+        if not known and recorder.concluded(outcomes, summary, files) and "register_error" not in registered:
+            receipt.keep(registered)
     return summary
 
 
@@ -136,6 +141,7 @@ def _compute(plan: Plan, search: "Search | None", runner: Runner, observer: Obse
     pending = runner.pending(whole)
     runner.run(whole, Follower(metric, observer, recorder, pending), pending)
     plan.notes.extend(runner.time(plan.trials))
+    recorder.progressed([trial for own in pending.values() for trial in own], finished=True)  # with their latencies
     prepare_variants(runner, plan)
 
 

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from ..store.trainings import Ending, Memory
+from ..study.trials import Training
 from .feed import Feed, Task, Tasks, Watcher, width
 from .placement import Placement
 
 MoreRoom = Callable[[Placement, Memory, int], Placement | None]  # the last is the training's width
 
 # Tune remembers every trial, so a long study takes several runs. Workers idle about 1% of the time between them.
-MIN_ROUND = 250
+MIN_ROUND = 1000
 ROUND_PER_LANE = 50
 NO_MORE_ROOM = (
     "It ran out of memory with the most room that there is. The recipe was left as it is: lower train.batch or "
@@ -65,17 +66,20 @@ class Board:
         """Its worker died, and it waits for another."""
         training, _ = self._live[trial_id]
         self._running.pop(training, None)
-        self._steps_at_start.setdefault(trial_id, len(training.folder.progress().curve))
+        self._steps_at_start.setdefault(trial_id, _steps_done(training))
 
     def should_stop(self, trial_id: str, row: dict[str, float]) -> bool:
-        return self.feed.should_stop(self._live[trial_id][0], row)
+        training, _ = self._live[trial_id]
+        if stop := self.feed.should_stop(training, row):
+            training.folder.forget_failure()  # of an earlier attempt
+        return stop
 
     def ended(self, trial_id: str, death: Ending | None = None) -> None:
         """`death` is for a training whose worker died in every attempt."""
         training, trials = task = self._live.pop(trial_id)
         self._running.pop(training, None)
         folder, steps = training.folder, self._steps_at_start.pop(trial_id, None)
-        if death and steps is not None and len(folder.progress().curve) > steps:  # pre-empted often, but getting on
+        if death and steps is not None and _steps_done(training) > steps:  # pre-empted often, but getting on
             self._again[self.placement].append(task)
             return
         failure = death or folder.failure()
@@ -97,3 +101,8 @@ class Board:
         if not self._queue and (task := self.feed.next()):
             self._queue.append(task)
         return bool(self._queue)
+
+
+def _steps_done(training: Training) -> int:
+    """With those of its pretraining."""
+    return len(training.folder.progress().curve) + (_steps_done(training.parent) if training.parent else 0)

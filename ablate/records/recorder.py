@@ -12,12 +12,14 @@ from ..privacy import without_credentials
 from ..store.keys import digest_data
 from ..study.plan import Plan
 from ..study.trials import Trial
+from .apart import Apart
 from .entries import Entry, study_entry, trial_entry, trial_identity
 from .runs import StudyRuns, import_mlflow
 from .views import saved_view
 
 RETRY_SECONDS = 10
 LAST_WORDS_SECONDS = 1  # `ray job stop` kills after three
+MANY_TRIALS = 100  # from here, MLflow's Python code would slow the driver by more than a second process costs
 
 
 class Recorder:
@@ -28,7 +30,7 @@ class Recorder:
         self._stale: dict[Trial, bool] = {}  # runs that lag behind the store, and whether each training has ended
         self._changed, self._ending = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._follow, name="mlflow", daemon=True)
-        import_mlflow()
+        self._apart: Apart | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -41,16 +43,22 @@ class Recorder:
             deadline = time.monotonic() + LAST_WORDS_SECONDS
             self._attempt(lambda runs: self._catch_up(runs, lambda: time.monotonic() > deadline))
             self._attempt(lambda runs: self._close(runs, "FAILED" if issubclass(kind, Exception) else "KILLED"))
+        if self._apart:
+            self._apart.close()
 
     def started(self) -> None:
+        if len(self._plan.trials) >= MANY_TRIALS:
+            self._apart = Apart()
+        else:
+            import_mlflow()  # here, as two threads that import the same libraries can deadlock
         self._thread.start()
 
     def progressed(self, trials: list[Trial], *, finished: bool) -> None:
         self._stale.update(dict.fromkeys(trials, finished))
         self._changed.set()
 
-    def concluded(self, outcomes: list[Outcome], summary: dict[str, Any], artifacts: tuple[Path, ...]) -> None:
-        """Sends whatever is missing, also from earlier runs that could not reach MLflow."""
+    def concluded(self, outcomes: list[Outcome], summary: dict[str, Any], artifacts: tuple[Path, ...]) -> bool:
+        """Sends whatever is missing, also from earlier runs that could not reach MLflow. True if it all arrived."""
 
         def update(runs: StudyRuns) -> None:
             for outcome in outcomes:
@@ -61,7 +69,7 @@ class Recorder:
             self._update_study(runs, entry, {path: self._folder_of(path) for path in artifacts})
 
         self._stop_following()
-        self._attempt(update)
+        return self._attempt(update)
 
     def _follow(self) -> None:
         while not self._attempt(lambda runs: self._close(runs, "RUNNING")):
@@ -126,4 +134,5 @@ class Recorder:
         name = Path(file.data[0].path).name
         splits = {"train": plan.splits.whole.split("train"), **plan.splits.scored}
         datasets = {split: (f"{name}/{split}", digest_data(data)) for split, data in splits.items()}
-        return StudyRuns(self._uri, file.mlflow.experiment or file.name, study_entry(plan, "RUNNING"), datasets)
+        arguments = self._uri, file.mlflow.experiment or file.name, study_entry(plan, "RUNNING"), datasets
+        return self._apart.make(StudyRuns, *arguments) if self._apart else StudyRuns(*arguments)

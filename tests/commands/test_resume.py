@@ -108,8 +108,10 @@ def test_a_repeat_does_nothing_and_a_new_level_trains_only_itself(history):
     runs, epochs = mlflow_runs(folder / "results"), len(epochs_run(folder))
     assert [run.info.status for run in runs] == ["FINISHED"] * (24 + 1)
 
-    printed, progress = ablate("run", "study.yaml", cwd=folder)
+    printed, progress = ablate("run", "study.yaml", cwd=folder, environment={"PYTHONPROFILEIMPORTTIME": "1"})
     assert "to run: 0; reused: 4" in progress and "Effects on AP" in printed
+    imported = {line.rpartition("|")[2].strip() for line in progress.splitlines()}
+    assert imported & {"numpy", "mlflow", "ray", "torch"} == {"numpy"}
     assert {run.info.run_id for run in mlflow_runs(folder / "results")} == {run.info.run_id for run in runs}
     assert len(epochs_run(folder)) == epochs
 

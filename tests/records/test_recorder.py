@@ -9,6 +9,7 @@ import pytest
 from ablate.privacy import without_credentials
 from ablate.records.entries import safe_name
 from ablate.records.location import sqlite_path
+from ablate.records.receipt import Receipt
 from ablate.records.recorder import Recorder
 from ablate.records.views import latest_view
 from ablate.report.page import write_report
@@ -126,17 +127,19 @@ def test_trials_that_leave_the_study_leave_its_view_until_they_return(simulate, 
         assert [tag for tag in parent.data.tags if tag.startswith("effect/")] == [f"effect/suppress.iou/{level}"]
 
 
-def test_an_interruption_leaves_no_run_running(simulate, record, client, mlflow_uri):
-    plan, outcomes, summary = simulate("interrupted", factors={}, seeds=1, base={"train.fails": [0]})
+@pytest.mark.parametrize("many", [1, 100], ids=["in a process apart", "in a thread"])
+def test_an_interruption_leaves_no_run_running(many, simulate, record, client, mlflow_uri, monkeypatch):
+    monkeypatch.setattr("ablate.records.recorder.MANY_TRIALS", many)
+    plan, outcomes, summary = simulate(name := f"interrupted {many}", factors={}, seeds=1, base={"train.fails": [0]})
     with pytest.raises(KeyboardInterrupt), Recorder(plan, mlflow_uri, pytest.fail) as recorder:
         recorder.started()
         recorder.progressed(plan.trials, finished=False)
         raise KeyboardInterrupt
-    parent, children = runs_of(client, "interrupted")
+    parent, children = runs_of(client, name)
     assert [run.info.status for run in (parent, *children.values())] == ["KILLED", "KILLED"]
 
     record(plan, outcomes, summary)
-    parent, children = runs_of(client, "interrupted")
+    parent, children = runs_of(client, name)
     assert [run.info.status for run in (parent, *children.values())] == ["FAILED", "FAILED"]
     assert children["base, seed 0"].data.tags["cause"] == "RuntimeError: out of memory"
 
@@ -175,6 +178,18 @@ def test_a_database_is_not_in_place_until_it_is_whole(simulate, client, tmp_path
         recorder.started()
     assert seen == [False] and not database.exists()
     assert "No space left" in warnings[0]
+
+
+def test_a_receipt_holds_until_the_study_or_the_database_changes(simulate, record, client, mlflow_uri):
+    plan, outcomes, summary = simulate("receipt", factors={}, seeds=1)
+    record(plan, outcomes, summary)
+    answer = {"registered": None}
+    for uri, kept in (("http://127.0.0.1:1", None), (mlflow_uri, answer)):
+        Receipt(plan, summary, uri).keep(answer)
+        assert Receipt(plan, summary, uri).answer() == kept
+    assert Receipt(plan, summary | {"notes": ["new"]}, mlflow_uri).answer() is None
+    client.delete_run(runs_of(client, "receipt")[1]["base, seed 0"].info.run_id)
+    assert Receipt(plan, summary, mlflow_uri).answer() is None
 
 
 def test_studies_can_share_an_experiment_and_the_last_one_opens(simulate, record, client):
