@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
 
 from ..boxes.detections import Array
 
@@ -45,6 +44,8 @@ class Noise:
         return cls(float(defined.var(ddof=1)) * groups / (groups - 1), groups - 1)  # the bootstrap shrinks by as much
 
     def margin(self, alpha: float) -> float:
+        from scipy.special import stdtrit  # slow to import
+
         return -float(stdtrit(self.freedom, alpha / 2)) * math.sqrt(self.variance) if self.freedom else 0.0
 
 

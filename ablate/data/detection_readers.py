@@ -13,7 +13,6 @@ from ..errors import InputError
 from .cleaning import out_of_range, refuse_crowded, repeated_rows
 from .dataset import Category, Image, Problem
 from .readers import coco
-from .readers.box_csv import read_box_csv
 from .readers.faces import BLOCK_START, ellipse_boxes, read_blocks
 from .readers.labels import Labels, corners, counted, in_shares, join_rows
 from .readers.mot import frame_name, mot_rows
@@ -53,6 +52,8 @@ def read_detections(path: str | Path) -> DetectionFile:
         elif path.suffix.lower() == ".json":
             labels = _read_coco(path)
         elif path.suffix.lower() in (".csv", ".tsv"):
+            from .readers.box_csv import read_box_csv  # Arrow is slow to import
+
             labels = read_box_csv(path)
         else:
             labels = _read_texts(path.parent, [path.name])

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
-from scipy.fft import dctn
 
 from ..boxes.detections import Array
 from .facts import THUMBNAIL
@@ -54,8 +54,9 @@ def _features(thumbnails: Sequence[bytes]) -> Array:
     frequency = np.hypot(*np.mgrid[:FREQUENCIES, :FREQUENCIES]).ravel().astype(np.float32)
     order = np.argsort(frequency, kind="stable")[1:]
     features = np.empty((len(thumbnails), len(order)), np.float32)
+    cosines = cv2.dct(np.eye(THUMBNAIL), flags=cv2.DCT_ROWS)[:, :FREQUENCIES]  # [pixel, frequency]
     for start in range(0, len(thumbnails), 4096):
         pixels = np.frombuffer(b"".join(thumbnails[start : start + 4096]), np.uint8).reshape(-1, THUMBNAIL, THUMBNAIL)
-        spectrum = dctn(pixels.astype(np.float32), axes=(1, 2), norm="ortho")[:, :FREQUENCIES, :FREQUENCIES]
+        spectrum = cosines.T @ pixels @ cosines
         features[start : start + 4096] = (spectrum.reshape(len(pixels), -1) * frequency)[:, order]
     return features / np.maximum(np.linalg.norm(features, axis=1, keepdims=True), 1)

@@ -6,8 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from ..boxes.detections import Array
 from .dataset import Image, Problem
@@ -124,5 +122,10 @@ def _chain(sets: Iterable[Sequence[int]]) -> list[Link]:
 
 
 def _components(count: int, links: Sequence[Link]) -> Array:
-    ends = np.array(links, np.int64).reshape(-1, 2).T
-    return connected_components(coo_array((np.ones(len(links), bool), tuple(ends)), (count, count)), directed=False)[1]
+    """[count] numbers, in the order of each component's first member. SciPy's would add half a second of imports."""
+    ends, roots = np.array(links, np.int64).reshape(-1, 2).T, np.arange(count)
+    while np.not_equal(*(joined := roots[ends])).any():
+        np.minimum.at(roots, joined.max(axis=0), joined.min(axis=0))
+        while (roots != (above := roots[roots])).any():
+            roots = above
+    return np.unique(roots, return_inverse=True)[1]

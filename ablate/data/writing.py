@@ -18,8 +18,8 @@ from ..boxes.detections import Array, Detections, DetectionSet
 from ..boxes.skeletons import SKELETONS
 from ..errors import InputError
 from .dataset import Category, Image
+from .formulas import defused
 from .pixels import IMAGE_SUFFIXES
-from .readers.table import defused
 
 YOLO_MARK = ".ablate"  # lists the files that were written into a folder; only those may be replaced
 _FORMATS = ".json for COCO, .csv, .txt for MOT, or a folder with no extension for YOLO"

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from ..data.readers.table import defused
+from ..data.formulas import defused
 from ..study.factors import level_text
 from .recipes import Recipes, shown_level
 

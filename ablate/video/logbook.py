@@ -10,7 +10,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
-from ..data.readers.table import defused
+from ..data.formulas import defused
 from ..errors import InputError
 from ..store.files import atomic
 

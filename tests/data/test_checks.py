@@ -11,12 +11,15 @@ import label_files as files
 import numpy as np
 import pytest
 from label_files import BOXES, photos, picture, problems_of, save
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from ablate.data import facts
 from ablate.data.checks import trainable
 from ablate.data.coco_export import write_coco
 from ablate.data.dataset import Category
 from ablate.data.duplicates import near_duplicate_pairs
+from ablate.data.groups import _components
 from ablate.data.load import load_dataset
 from ablate.data.sources import Source
 from ablate.errors import InputError
@@ -241,3 +244,10 @@ def test_trainable_refuses_a_study_that_could_not_be_trusted(tmp_path):
     with pytest.raises(InputError, match="5 of 5 val images are also in train"):
         trainable(load_dataset(tmp_path))
     assert not problems_of(trainable(load_dataset([Source(path=tmp_path, split="auto")])), "duplicate_across_splits")
+
+
+@pytest.mark.parametrize("links", [0, 1, 40, 150, 300, 1000])
+def test_linked_images_form_the_components_that_scipy_finds(links):
+    ends = np.random.default_rng(links).integers(300, size=(links, 2))
+    expected = connected_components(coo_array((np.ones(links), tuple(ends.T)), (300, 300)), directed=False)[1]
+    assert _components(300, ends.tolist()).tolist() == expected.tolist()

@@ -8,7 +8,6 @@ from pathlib import Path
 from ...errors import InputError
 from ..dataset import Category, Problem
 from ..sources import Source
-from .box_csv import read_box_csv
 from .coco import read_coco
 from .faces import BLOCK_START, read_faces
 from .labels import Labels, some
@@ -82,6 +81,8 @@ def _without(files: list[Path], pattern: bytes) -> list[Path]:
 
 
 def _read_csv(path: Path, tree: Tree) -> Labels:
+    from .box_csv import read_box_csv  # Arrow is slow to import
+
     labels = read_box_csv(path)
     split = tree.split_of_file(path)
     paths = tree.locate([image.name for image in labels.images], labels.files)

@@ -14,17 +14,12 @@ import pyarrow.csv
 
 from ...boxes.detections import Array
 from ...errors import InputError
+from ..formulas import restored
 from .text import is_number, parse_numbers, read_text, refuse_rows
 
 SAMPLE = 200  # rows from which the layout is judged
-FORMULA = re.compile(r"'*[=+\-@\t\r]")  # a cell that a spreadsheet would run, or one already defused
 _OPEN_QUOTE = re.compile(r'^[^"\n]*+(?:"[^"\n]*+"[^"\n]*+)*+"', re.MULTILINE)  # a line with an odd number of them
 _THOUSANDS = r"^-?[1-9][.,]\d{3}$"
-
-
-def defused(text: str) -> str:
-    """As a cell that a spreadsheet shows as text. `Table.texts` undoes this."""
-    return f"'{text}" if FORMULA.match(text) else text
 
 
 @dataclass(frozen=True)
@@ -40,7 +35,7 @@ class Table:
     def texts(self, column: int) -> tuple[list[str], Array]:
         """The distinct values in the order met, and each row's index among them."""
         coded = self.columns[column].combine_chunks().dictionary_encode()
-        texts = [text[1:] if text[:1] == "'" and FORMULA.match(text) else text for text in coded.dictionary.to_pylist()]
+        texts = [restored(cell) for cell in coded.dictionary.to_pylist()]
         return texts, coded.indices.to_numpy().astype(np.int64)
 
     def numbers(self, column: int) -> Array:
