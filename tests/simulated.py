@@ -66,21 +66,24 @@ class Simulated(Trainer):
         final = 0.0 if job.seed in train.collapses else np.clip(planned + train.seed_noise * luck.normal(), 0, 1)
         stream = luck.integers(1 << 30)
 
-        def weights(epoch):
-            return {"state": np.array([final * (1 - 0.5**epoch) / (1 - 0.5**train.epochs), stream])}
+        def weights():
+            return {"state": np.array([final * (1 - gap) / (1 - 0.5**train.epochs), stream])}
 
         saved = handle.restore()
+        gap, stream = saved.arrays["carried"].tolist() if saved else (1, stream)  # so a wrong checkpoint shows
         for epoch in range(saved.step + 1 if saved else 1, train.epochs + 1):
             time.sleep(train.epoch_seconds)
             if epoch == train.epochs and job.seed in train.diverges:
                 raise DivergedError(f"loss became nan in epoch {epoch}")
             if epoch == train.epochs and job.seed in train.fails:
                 raise RuntimeError("out of memory")
-            now = weights(epoch)
+            gap /= 2
+            now = weights()
             handle.progress(epoch / train.epochs)
             detector = self.load(job.recipe, job.data.classes, now, job.device)
-            handle.report(epoch, {"loss": 1.1 - now["state"][0]}, Checkpoint(epoch, now), detector)
-        return weights(train.epochs)
+            checkpoint = Checkpoint(epoch, now | {"carried": np.array([gap, stream])})
+            handle.report(epoch, {"loss": 1.1 - now["state"][0]}, checkpoint, detector)
+        return weights()
 
     def load(self, recipe, classes, weights, device):
         quality, stream = weights["state"].tolist()

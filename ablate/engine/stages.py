@@ -51,7 +51,6 @@ def complete(
     folder = training.folder
     with work.store.lock(f"{folder.name}/training"):  # a second study waits here, and then finds the work done
         try:
-            folder.forget_failure()
             if folder.ending() is None:
                 folder.begin(training.manifest | ({"start": training.start.key} if training.start else {}))
                 if training.parent:
@@ -62,6 +61,7 @@ def complete(
                 for trial in trials:
                     _predict_safely(work, trial, detector)
                     score_safely(work, trial)
+            folder.forget_failure()  # only now, as another study may have yet to report it
         except (WorkerLostError, OutageError):
             raise
         except Exception as error:

@@ -91,7 +91,7 @@ class TrainingFolder:
             new := f"{self.name}/{CHECKPOINT}{checkpoint.step}.safetensors", checkpoint.arrays, saved
         )
         names = self._checkpoints()
-        at = names.index(new)
+        at = names.index(new) if new in names else 0  # gone if another study has taken over a silent lock
         for name in names[:at] + names[at + KEPT_CHECKPOINTS :]:  # those of later steps were damaged
             self.store.remove(name)
 

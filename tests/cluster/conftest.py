@@ -1,5 +1,6 @@
 """Real servers on loopback, from cluster/local_stack. A test that stops one starts it again before it ends."""
 
+import os
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,11 @@ from local_stack.stack import running_stack
 from ablate.s3 import client
 
 
+def lacking(reason):
+    """`.ci/run` installs the servers, so there a missing one must not pass unnoticed."""
+    (pytest.fail if os.environ.get("ABLATE_NEEDS_SERVERS") else pytest.skip)(reason)
+
+
 @contextmanager
 def folder_for_servers():
     """Not one of pytest's: under root, PostgreSQL runs as another user, who cannot enter those."""
@@ -20,7 +26,7 @@ def folder_for_servers():
         try:
             yield Path(folder)
         except MissingProgramError as error:
-            pytest.skip(str(error))
+            lacking(str(error))
 
 
 @pytest.fixture

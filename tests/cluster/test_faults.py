@@ -5,6 +5,7 @@ import signal
 import subprocess
 import time
 
+import psutil
 import pytest
 from command_line import ablate
 from faults import Disturbed, assert_one_finished_run_per_trial, summary_of
@@ -54,6 +55,10 @@ def test_a_node_lost(study, stack):
 def test_the_driver_killed_and_started_again(study, stack):
     with study.start(study.in_s3) as process:
         study.wait_for_epochs(process)
+        with study.held():  # or its workers might finish before they learn of it
+            workers = [psutil.Process(pid) for pid in {row["pid"] for row in study.log()}]
+            process.kill()
+            assert psutil.wait_procs(workers, timeout=120)[1] == []
     with study.start(study.in_s3) as process:
         assert "interrupted after epoch" in study.check(process)
     status, _ = ablate("status", "--results", study.in_s3, "--json", cwd=study.folder, environment=stack.s3.variables)

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.request import Request, urlopen
@@ -19,6 +20,7 @@ from local_stack.s3_server import BUCKET
 from local_stack.server import HOST, free_port, inherited
 
 from ablate.data.scenes.folder import SceneSettings, write_scenes
+from ablate.records.runs import import_mlflow
 
 pytestmark = pytest.mark.cluster
 
@@ -73,9 +75,13 @@ def submitting(stack, *arguments, cwd):
 def test_rays_own_command_spreads_a_study_over_the_nodes(stack, tmp_path):
     study = Disturbed(tmp_path, "plain", epochs=4, seeds=2, ensemble=False)
     places = ["--data", stack.s3.upload(study.data, "plain-data"), "--results", f"{stack.s3.uri}/plain"]
-    log = ray_job(
-        stack, "submit", "--working-dir", ".", "--", "ablate", "run", "study.yaml", *places, cwd=study.project
-    )
+    command = ["submit", "--working-dir", ".", "--", "ablate", "run", "study.yaml", *places]
+    with ThreadPoolExecutor() as threads:
+        job = threads.submit(ray_job, stack, *command, cwd=study.project)
+        wait_until(lambda: study.log() or job.done())
+        with study.held():  # or the first node might do it all before the second has started
+            wait_until(lambda: len({row["node"] for row in study.log()}) == 2 or job.done())
+    log = job.result()
     summary = json.loads(read(stack, "plain/plain/summary.json"))
     study.assert_undisturbed(summary)
     assert {row["node"] for row in study.log()} == {node.id for node in stack.ray.nodes}
@@ -92,11 +98,11 @@ def test_a_sync_bn_trial_spans_both_nodes_and_is_exported(stack, tmp_path):
     base = {"model": {"backbone": "tiny", "norm": "sync"}, "input.size": [160, 96], "train": train}
     study = {"data": stack.s3.upload(data, "sync-data"), "base": base, "seeds": 1, "ensemble": False}
     (tmp_path / "sync.yaml").write_text(yaml.safe_dump(study))
-    before = placement_groups(stack)
+    before = {group["placement_group_id"] for group in placement_groups(stack)}
     arguments = ["sync.yaml", "--results", f"{stack.s3.uri}/sync", "--json"]
     job, log = ablate("submit", *arguments, cwd=tmp_path, environment=stack.variables)
     assert (job["status"], job["result"]["trials"][0]["status"]) == ("succeeded", "ok")
-    groups = [group for group in placement_groups(stack) if group not in before]
+    groups = [group for group in placement_groups(stack) if group["placement_group_id"] not in before]
     assert [bundle["unit_resources"]["CPU"] for bundle in groups[0]["bundles"]] == [1, 1]  # all that the nodes have
     assert all(list(node.cache.glob(f"s3-objects/*/{BUCKET}/sync-data/images/*.jpg")) for node in stack.ray.nodes)
 
@@ -105,6 +111,24 @@ def test_a_sync_bn_trial_spans_both_nodes_and_is_exported(stack, tmp_path):
     assert "bbox" in (tmp_path / "boxes.json").read_text()
     assert_one_finished_run_per_trial(stack.mlflow.url, job["result"])
     assert_no_credentials(stack, log)
+
+
+def test_the_talks_screening_runs_as_a_job_and_ships_a_model(stack, tmp_path):
+    write_scenes(data := tmp_path / "data", SceneSettings(train_clips=10, val_clips=2, test_clips=1))
+    shortened = ["seeds=1", "model.backbone=tiny", "model.frozen_stride=0", "ensemble=false"]
+    shortened += ["predict.min_score=0.001", "suppress.min_score=0.001"]  # a model that finds nothing counts as failed
+    options = ["--data", stack.s3.upload(data, "axes-data"), "--results", f"{stack.s3.uri}/axes"]
+    options += [word for setting in shortened for word in ("--set", setting)]
+    (empty := tmp_path / "empty").mkdir()
+    ray_job(stack, "submit", "--working-dir", ".", "--", "ablate", "run", "talk_axes_small", *options, cwd=empty)
+    summary = json.loads(read(stack, "axes/talk_axes_small/summary.json"))
+    assert {trial["status"] for trial in summary["trials"]} <= {"ok", "collapsed"}, summary["trials"]
+    assert {trial["levels"]["model.norm"] for trial in summary["trials"] if trial["status"] == "ok"} == {"bn", "sync"}
+    assert all(list(node.cache.glob(f"s3-objects/*/{BUCKET}/axes-data/images/*.jpg")) for node in stack.ray.nodes)
+    assert read(stack, "axes/talk_axes_small/model/network-1.onnx")
+    client = import_mlflow().MlflowClient(stack.mlflow.url)
+    runs = client.search_runs([client.get_experiment_by_name("talk_axes_small").experiment_id])
+    assert len(runs) == len(summary["trials"]) + 1 and "RUNNING" not in {run.info.status for run in runs}
 
 
 def test_stopping_a_job_frees_the_cluster_and_loses_nothing(stack, tmp_path):
@@ -164,8 +188,9 @@ def test_the_cron_line_retrains_once_and_promotes(stack, tmp_path):
         command = (SCHEDULE / "crontab").read_text().splitlines()[-1].split(maxsplit=5)[5]
         assert "%" not in command  # cron would cut it there
         home = tmp_path / user
-        with subprocess.Popen(["/bin/sh", "-c", command], cwd=home, env={"HOME": str(home)}) as process:
+        with ended(subprocess.Popen(["/bin/sh", "-c", command], cwd=home, env={"HOME": str(home)})) as process:
             yield process
+            process.wait()
 
     def log_of(user):
         return (tmp_path / user / "ablate-retrain.log").read_text()

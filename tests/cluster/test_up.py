@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from faults import ended
 from local_stack.server import inherited
 
 pytestmark = pytest.mark.cluster
@@ -24,7 +25,7 @@ boto3.client("s3").head_bucket(Bucket="ablate")
 
 @contextmanager
 def up(folder):
-    with subprocess.Popen(UP, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as script:
+    with ended(subprocess.Popen(UP, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)) as script:
         try:
             said = script.stdout.readline()
             if "is not on PATH" in said:
@@ -33,6 +34,7 @@ def up(folder):
             yield script
         finally:
             script.send_signal(signal.SIGTERM)
+            script.wait()
 
 
 def test_it_serves_a_client_and_leaves_nothing_running(server_folder):

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 import pytest
-from simulated import run_in_process, write_data, write_study
+from simulated import Simulated, run_in_process, write_data, write_study
 
 from ablate.engine import board as boards
 from ablate.engine.board import Board
@@ -63,6 +63,28 @@ def test_a_training_whose_workers_keep_dying_goes_on_while_it_gains_epochs(tasks
     rounds, _ = play(tasks, attempt)
     assert [seeds for _, seeds in rounds] == [[0, 1, 2, 3, 4], [0], [0]]
     assert [training.seed for training in tasks if training.folder.failure()] == [0, 1]
+
+
+def test_epochs_of_a_pretraining_count_as_getting_on(tmp_path):
+    data = write_data(tmp_path / "data", train=2, val=2, test=0)
+    study = write_study(
+        tmp_path, data, seeds=1, base={"pretrain": {"data": str(write_data(tmp_path / "more", 3, 2, 0))}}
+    )
+
+    def attempt(board, training):
+        board.interrupted("id")
+        training.parent.folder.save_progress(Progress(curve=[{}]))
+        return DEATH
+
+    assert play(run_in_process(study, tmp_path, trainings=0)[0].trainings, attempt)[0] == [(ONE, [0]), (ONE, [0])]
+
+
+def test_a_failure_stays_on_record_until_another_attempt_succeeds(tasks, tmp_path, monkeypatch):
+    first, seen, train = next(iter(tasks)), [], Simulated.train
+    first.folder.end(Ending("failed", cause="earlier"))
+    monkeypatch.setattr(Simulated, "train", lambda *given: seen.append(first.folder.failure()) or train(*given))
+    run_in_process(tmp_path / "study.yaml", tmp_path, trainings=1)
+    assert [failure.cause for failure in seen] == ["earlier"] and first.folder.failure() is None
 
 
 def test_the_longest_training_of_a_seed_starts_first(tmp_path):
