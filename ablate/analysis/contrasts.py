@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import chdtri
 
 from ..boxes.detections import Array
 from ..study.designs import Arm, Block
@@ -39,6 +38,8 @@ class Observations:
         levels = [
             np.mean([[arm[seed].value for seed in _shared(arms)] for arm in arms], 0) for arms in by_training.values()
         ]
+        # A method that draws nothing at random says nothing of the others' noise.
+        levels = [values for values in levels if len(set(values)) > 1] or levels
         freedom = sum(max(len(values) - 1, 0) for values in levels)
         squares = sum(len(values) * values.var() for values in levels if len(values))
         self.pooled = Noise(squares / freedom, freedom) if freedom else Noise()
@@ -70,6 +71,8 @@ class Observations:
 
     def _seed_noise(self, parts: list[Noise], exposure: float) -> Noise:
         """The whole study's pooled noise, unless the trainings compared are plainly noisier than the rest."""
+        from scipy.special import chdtri  # slow to import
+
         variance, spread = sum(part.variance for part in parts), sum(part.variance**2 / part.freedom for part in parts)
         freedom = sum(part.freedom for part in parts)
         pooled = exposure * self.pooled.variance

@@ -18,7 +18,7 @@ def convergence(outcomes: list[Outcome], metric: str, share: float) -> dict[str,
     """
     curves: dict[str, dict[int, list[float]]] = defaultdict(dict)  # by recipe, then seed
     levels: dict[str, dict[str, Any]] = {}
-    for trial in (outcome.trial for outcome in outcomes if outcome.status == "ok"):
+    for trial in (outcome.trial for outcome in outcomes if outcome.status in ("ok", "collapsed")):
         rows = trial.training.folder.progress().curve
         if rows and all(f"curve_{metric}" in row for row in rows):
             levels.setdefault(recipe := trial.training.variant.training, trial.levels)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from typing import TypeVar
 
+import cv2
 import numpy as np
 
 from ..boxes.detections import Array, Detections
@@ -65,6 +66,7 @@ class Stopwatch:
     def __init__(self, work: Workspace, device: Device) -> None:
         # One thread is comparable between machines, and threads that wait for each other add noise.
         self.device = replace(device, threads=1)
+        cv2.setNumThreads(1)
         self.device_name = device_name(device.gpu is not False, 1)
         self._val, images = work.splits.val, work.splits.val.images
         self.pixels = [read_image(images[index * len(images) // TIMED_IMAGES].path) for index in range(TIMED_IMAGES)]

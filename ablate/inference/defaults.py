@@ -33,6 +33,14 @@ def resolve_shared(recipe: R, data: Dataset) -> R:
     return recipe.but(input=settings, predict=predict, suppress=suppress.but(max_boxes=max_boxes))
 
 
+def between_views(recipe: R, iou: float) -> R:
+    """For a detector that gives each object once per view: only the repeats between views are left to remove."""
+    predict = recipe.predict
+    if predict.tiles == WHOLE_FRAME and len(predict.scales) == 1 and predict.flip is not True:
+        return recipe.but(suppress=recipe.suppress.but(method="none"))
+    return recipe.but(suppress=recipe.suppress.but(method="nms", iou=iou))
+
+
 def _overlap(section: str, settings: Input | Predict) -> float | None:
     if settings.tiles == WHOLE_FRAME:
         return None

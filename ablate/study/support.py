@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, SettingError
 from .factors import Factor, Level, level_text
 from .study import Study
 from .trials import RefusedError, TrialMaker
@@ -42,7 +42,9 @@ def _refusal(maker: TrialMaker, factor: Factor, level: Level) -> LeftOut | None:
         if "trainer" in level.settings:
             maker.variant(level.settings)
     except RefusedError as error:
-        return LeftOut(factor.name, level.name, str(error.__cause__))
+        cause = error.__cause__
+        if isinstance(cause, SettingError) and cause.key not in level.settings.keys() - {"trainer"}:  # or it is a typo
+            return LeftOut(factor.name, level.name, str(cause))
     except InputError:
         pass  # such as an unknown key, which the plan reports with its whole combination
     return None

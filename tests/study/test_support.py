@@ -40,6 +40,7 @@ def test_the_rest_run_and_the_first_of_them_is_the_baseline(kept, data, tmp_path
         ({"pose": POSE, "still": {"trainer": "background"}}, {}, "no level .* keypoints.* video"),
         ({"hog": HOG, "typo": HOG | {"model.cels": 20}}, {}, 'unknown key "model.cels"'),
         ({"hog": HOG, "typo": {"trainer": "hogg"}}, {}, "unknown trainer"),
+        ({"hog": HOG, "typo": {"trainer": "viola_jones", "model.stages": 99}}, {}, "Write that many"),
         ({"hog": HOG, "tiled": {"input.tiles": 2}}, {}, "does not train on tiles"),
         ({"hog": HOG, "pose": POSE}, {"design": "search"}, "a search cannot leave levels out"),
     ],

@@ -208,6 +208,13 @@ def test_viola_jones_gives_opencvs_boxes_and_heeds_its_settings(signs):
     assert len(detect(min_neighbours=500)) == 0 < len(detect(stages=2, min_neighbours=500))
 
 
+@pytest.mark.parametrize("views", [{"predict.flip": True}, {"predict.scales": [1, 1.5]}, {"predict.tiles": 2}])
+def test_viola_jones_gives_an_object_once_however_many_views_show_it(views, signs):
+    twice = DetectionSet.from_counts(Detections(np.array([[0, 0, 20, 20], [2, 1, 22, 21]]), np.array([0.9, 0.8])), [2])
+    kept = [len(suppress_all(twice, resolved("viola_jones", signs, each)[1].suppress).flat) for each in ({}, views)]
+    assert kept == [2, 1]
+
+
 @pytest.mark.parametrize(
     "name, classes, settings, complaint",
     [

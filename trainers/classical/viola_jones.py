@@ -14,13 +14,14 @@ from pydantic import Field
 from ablate.boxes.detections import Array, Detections
 from ablate.data.dataset import Category, Dataset
 from ablate.errors import SettingError
-from ablate.inference.defaults import resolve_shared
+from ablate.inference.defaults import between_views, resolve_shared
 from ablate.inference.detector import Detector
 from ablate.protocol import Abilities, Device, Handle, Job, Trainer, Weights
 from ablate.recipe import Count, Model, Predict, Recipe
 
 from .canvases import Canvases, fit_shares, one_class, sides, within
 
+SAME_OBJECT_IOU = 0.4  # its boxes are loose
 UPRIGHT = 1.8  # objects whose height is this many widths are taken for people, and others for faces
 HALF_SURE = 10  # a box that this many windows agree on scores 0.5
 
@@ -68,8 +69,8 @@ class ViolaJonesTrainer(Trainer[CascadeRecipe]):
         model = recipe.model.but(cascade=recipe.model.cascade or ("fullbody" if is_tall else "frontalface_alt2"))
         if model.stages:
             cascade_text(model)
-        grouped = recipe.suppress.but(method="none")  # by OpenCV
-        return resolve_shared(recipe.but(model=model, train=recipe.train.but(epochs=1), suppress=grouped), data)
+        recipe = between_views(recipe, SAME_OBJECT_IOU)  # within one, OpenCV groups the windows
+        return resolve_shared(recipe.but(model=model, train=recipe.train.but(epochs=1)), data)
 
     def train(self, job: Job[CascadeRecipe], handle: Handle) -> Weights:
         cv2.setNumThreads(job.device.threads)

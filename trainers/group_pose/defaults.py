@@ -3,25 +3,26 @@
 from ablate.boxes.skeletons import SKELETONS
 from ablate.data.dataset import Dataset
 from ablate.errors import SettingError
-from ablate.inference.defaults import WHOLE_FRAME
+from ablate.inference.defaults import between_views
 
 from ..dense.pyramid_defaults import check_norm, default_width, filled, with_backbone, with_levels
 from ..settings import labelled_images, resolve_loop
-from .recipe import PoseRecipe, PoseSuppress
+from .recipe import PoseRecipe
 
 STRIDES = (8, 16, 32)
 PEOPLE_RANGE = (16, 2048)
+HEADROOM = 1.5  # new images may be more crowded than any in training
 SAME_PERSON_IOU = 0.7  # between two views; true neighbours seldom overlap so much
 
 
 def resolve(recipe: PoseRecipe, data: Dataset) -> PoseRecipe:
     data = labelled_images(data, recipe.input)
     keypoints = _keypoints(recipe, data)
-    recipe = resolve_loop(recipe.but(suppress=_suppression(recipe)), data)
+    recipe = resolve_loop(between_views(recipe, SAME_PERSON_IOU), data)
     model = with_backbone(recipe.model)
     model = with_levels(model, model.strides or STRIDES)
     # A power of two, so that a few new labels seldom move it and with it the keys.
-    people = 1 << int(data.objects.counts.max()).bit_length()
+    people = 1 << int(HEADROOM * data.objects.counts.max()).bit_length()
     model = filled(
         model,
         channels=default_width(model, len(data)),
@@ -49,11 +50,3 @@ def _keypoints(recipe: PoseRecipe, data: Dataset) -> int:
             "from a training on the same skeleton.",
         )
     return points.shape[1]
-
-
-def _suppression(recipe: PoseRecipe) -> PoseSuppress:
-    """The network gives each person once per view, so only repeats between views are left to remove."""
-    predict = recipe.predict
-    if predict.tiles == WHOLE_FRAME and len(predict.scales) == 1 and predict.flip is not True:
-        return recipe.suppress.but(method="none")
-    return recipe.suppress.but(method="nms", iou=SAME_PERSON_IOU)

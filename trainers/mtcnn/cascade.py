@@ -43,7 +43,7 @@ class Cascade:
         self.networks, self.recipe = cast(Sequence[Network], networks), recipe
 
     def __call__(self, canvases: Array, settings: Predict) -> list[Detections]:
-        own = settings if isinstance(settings, MtcnnPredict) else self.recipe.predict  # a bundle gives shared keys only
+        own = cast(MtcnnPredict, settings)
         stages = min(own.stages, len(self.networks))
         floors = [*own.pass_scores[: stages - 1], settings.min_score]
         found = []
