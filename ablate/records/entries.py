@@ -18,6 +18,7 @@ from ..study.trials import Trial
 IDENTITY, STATE, STUDY, SUPERSEDED = "ablate.identity", "ablate.state", "ablate.study", "ablate.superseded"
 TRIAL = "ablate.training"  # the tag that only the runs of trials have
 EFFECT = "effect/"
+VERSION = version("ablate")  # once, as each look-up takes milliseconds
 MAX_RUN_NAME = 250  # the width of MLflow's column
 RUN_STATUS = {"ok": "FINISHED", "stopped": "KILLED", "failed": "FAILED", "diverged": "FAILED", "collapsed": "FAILED"}
 
@@ -56,7 +57,7 @@ def trial_entry(trial: Trial, outcome: Outcome | None, effects: Sequence[dict[st
         TRIAL: training.key,
         "ablate.data": training.variant.data,
         "ablate.code": digest(training.manifest["code"]),
-        "ablate.version": version("ablate"),
+        "ablate.version": VERSION,
     }
     metrics: dict[str, float | None] = {}
     if outcome:
@@ -76,7 +77,7 @@ def trial_entry(trial: Trial, outcome: Outcome | None, effects: Sequence[dict[st
 def study_entry(plan: Plan, status: str, summary: dict[str, Any] | None = None) -> Entry:
     """A study's file may change from run to run, so its settings are tags: MLflow's params cannot change."""
     file = plan.study.file
-    tags = {"design": file.design, "metric": file.metric, "ablate.version": version("ablate")}
+    tags = {"design": file.design, "metric": file.metric, "ablate.version": VERSION}
     metrics: dict[str, float | None] = {}
     for winner in ("best", "ensemble") if summary else ():
         figures = (summary or {})[winner] or {}

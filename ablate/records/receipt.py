@@ -1,11 +1,10 @@
 """Remembers what a local MLflow database was last told. While neither changes, a rerun need not load MLflow."""
 
-from importlib.metadata import version
 from typing import Any
 
 from ..store.keys import digest
 from ..study.plan import Plan
-from .entries import trial_identity
+from .entries import VERSION, trial_identity
 from .location import sqlite_path
 
 
@@ -15,7 +14,7 @@ class Receipt:
         told = {name: part for name, part in summary.items() if name != "trainings"}
         file, identities = plan.study.file, [trial_identity(trial) for trial in plan.trials]
         settings = file.mlflow.model_dump(), file.search.latency_limit, file.ensemble and file.ensemble.model_dump()
-        self._key = digest(told, identities, settings, uri, version("ablate"))
+        self._key = digest(told, identities, settings, uri, VERSION)
 
     def answer(self) -> dict[str, Any] | None:
         """What `keep` was given, if it still holds. A server cannot show that nobody has changed its runs."""
