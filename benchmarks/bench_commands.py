@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from shelf_study import write_study
-from side_by_side import ABLATE, Table, command
+from side_by_side import ABLATE, Run, Table, command
 
 
 def main() -> None:
@@ -22,7 +22,10 @@ def main() -> None:
             "A rerun with nothing to do, 12 trials": ["run", study],
         }
         for what, words in commands.items():
-            table.row(what, "", [command(ABLATE, *words, cwd=folder) for _ in range(table.repeats)])
+            # Sampling the memory slows so short a command, so it gets a run of its own.
+            peak = command(ABLATE, *words, cwd=folder).mebibytes
+            timed = [command(ABLATE, *words, cwd=folder, sampled=False) for _ in range(table.repeats)]
+            table.row(what, "", [Run(run.seconds, peak) for run in timed])
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 from ablate_trainers.dense.trainer import DenseTrainer
-from safetensors.numpy import save_file
 from side_by_side import DATA, Table
 
 import ablate
@@ -16,6 +15,7 @@ from ablate.data.pixels import read_image
 from ablate.deploy.bundle import Bundle, Member
 from ablate.deploy.reduced import to_int8
 from ablate.protocol import Device, Handle, Job
+from ablate.store.files import encode_tensors
 
 THREADS = 1
 FILES = {"eager": "network.safetensors", "fp32": "network.onnx", "int8": "network.onnx"}
@@ -30,7 +30,7 @@ def main() -> None:
         paths = {kind: Path(scratch, kind, file) for kind, file in FILES.items()}
         for path in paths.values():
             path.parent.mkdir()
-        save_file(weights, paths["eager"], {"format": "1"})
+        paths["eager"].write_bytes(encode_tensors(weights))
         trainer.export(recipe, data.classes, weights, paths["fp32"])
         paths["int8"].write_bytes(to_int8(paths["fp32"].read_bytes(), (each[None, ::2, ::2] for each in images)))
         for size in ((320, 320), (800, 600), (1200, 800)):

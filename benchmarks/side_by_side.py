@@ -74,14 +74,14 @@ def call(function: Callable[[], object]) -> Run:
     return Run(spent / calls, _high_water() - before)
 
 
-def command(*words: object, cwd: Path | None = None, **variables: object) -> Run:
-    """From start to exit. Its memory is the proportional set size of all its processes, sampled."""
+def command(*words: object, cwd: Path | None = None, sampled: bool = True, **variables: object) -> Run:
+    """From start to exit. Its memory is the proportional set size of all its processes, if `sampled`."""
     environment = os.environ | {name: str(value) for name, value in variables.items()}
     arguments, peak, ended, start = [*map(str, words)], 0, threading.Event(), time.perf_counter()
 
     def watch() -> None:
         nonlocal peak
-        while not ended.wait(min(max((time.perf_counter() - start) / 10, 0.03), 5)):
+        while sampled and not ended.wait(min(max((time.perf_counter() - start) / 10, 0.03), 5)):
             with suppress(psutil.Error):
                 peak = max(peak, sum(each.memory_full_info().pss for each in (process, *process.children(True))))
 

@@ -55,7 +55,7 @@ def estimate(plan: Plan, trainings: list[Training], gpu: bool) -> Estimate:
     return Estimate(float(sum(cost.operations for cost in planned) / speed), int(disk), basis)
 
 
-def _matmul_speed(side: int = 768) -> float:
+def _matmul_speed(side: int = 512) -> float:
     """Operations per second, on all cores."""
     matrix, seconds = np.ones((side, side), np.float32), []
     for _ in range(4):
