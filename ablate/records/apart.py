@@ -8,22 +8,18 @@ import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 
-AHEAD = 8  # calls that may be unanswered, so that the process never waits for the next
-
 
 class Apart:
     """The process ends when this one does, however that comes about. Ctrl-C does not reach it."""
 
-    def __init__(self, unawaited: Container[str] = ()) -> None:
-        """Calls of the `unawaited` methods return None at once, and a later call raises their errors."""
-        self._unawaited = unawaited
+    def __init__(self) -> None:
         self._environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         self._start()
 
@@ -44,7 +40,7 @@ class Apart:
         self._process = subprocess.Popen(
             command, stdin=pipe, stdout=pipe, env=self._environment, start_new_session=True
         )
-        self._unanswered = 0
+        self._unanswered = 0  # over one only after an interrupted wait
 
     def _ask(self, what: str | Callable[..., Any], *arguments: Any) -> Any:
         questions, answers = self._process.stdin, self._process.stdout
@@ -52,13 +48,12 @@ class Apart:
         pickle.dump((what, arguments), questions)
         questions.flush()
         self._unanswered += 1
-        ahead, result = AHEAD * (what in self._unawaited), None
-        while self._unanswered > ahead:
+        while self._unanswered:
             error, result = pickle.load(answers)
             self._unanswered -= 1
-            if error is not None and (isinstance(what, str) or not self._unanswered):  # a new object starts clean
-                raise RuntimeError(error)
-        return None if ahead else result
+        if error is not None:
+            raise RuntimeError(error)
+        return result
 
 
 class _StandIn:

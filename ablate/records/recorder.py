@@ -48,7 +48,7 @@ class Recorder:
 
     def started(self) -> None:
         if len(self._plan.trials) >= MANY_TRIALS:
-            self._apart = Apart(unawaited={"update"})
+            self._apart = Apart()
         else:
             import_mlflow()  # here, as two threads that import the same libraries can deadlock
         self._thread.start()
@@ -109,7 +109,6 @@ class Recorder:
         if not runs.holds(entry):
             runs.save_view(saved_view(self._plan))
             runs.update(entry, artifacts)
-            runs.holds(entry)  # waits for a process apart
 
     def _folder_of(self, artifact: Path) -> str | None:
         """Attached files keep the layout of the study's folder."""

@@ -20,9 +20,6 @@ class Tally:
         self.count += more
         return self.count
 
-    def total(self):
-        return self.count
-
     def process(self):
         return os.getpid()
 
@@ -45,17 +42,6 @@ def test_answers_stay_in_step_through_an_error_an_interruption_and_a_death():
     with pytest.raises((EOFError, OSError)):
         tally.add(1)
     assert apart.make(Tally, 5).add(1) == 6
-    apart.close()
-
-
-def test_unawaited_calls_keep_their_order_and_their_errors():
-    tally = (apart := Apart(unawaited={"add"})).make(Tally, 0)
-    assert {tally.add(number) for number in range(20)} == {None}
-    assert tally.total() == 190
-    tally.add("one"), tally.add("two")
-    with pytest.raises(RuntimeError, match="unsupported operand"):
-        tally.total()
-    assert apart.make(Tally, 5).total() == 5
     apart.close()
 
 
