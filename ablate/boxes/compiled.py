@@ -1,4 +1,4 @@
-"""What every Numba kernel shares: how it is compiled, overlap, and a table that finds touching boxes with SIMD."""
+"""What every Numba kernel shares: how it is compiled, and overlap."""
 
 import zlib
 from collections.abc import Callable
@@ -7,26 +7,28 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from .detections import Array
 
-BLOCK = 32  # boxes per block of a table: one bit each in a 32-bit mask
-
-# Numba's cache watches only a kernel's own file. With this in their names, kernels follow this file too.
-_REVISION = zlib.crc32(Path(__file__).read_bytes())
+# Numba's cache watches only a kernel's own file. With this in their names, kernels follow the shared files too.
+_REVISION = zlib.crc32(Path(__file__).read_bytes() + Path(__file__).with_name("table.py").read_bytes())
 
 Box = tuple[float, float, float, float]
 
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compiles at the first call. A kernel may call those of its own file, and of this one."""
+def kernel(function: Callable[..., Any], **extra: object) -> Any:
+    """Compiles at the first call. A kernel may call those of its own file, of this one and of table.py."""
     function.__qualname__ += f"_{_REVISION:x}"
-    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **extra}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # no folder is writable
         return numba.njit(**options)(function)
+
+
+def inner_kernel(function: Callable[..., Any]) -> Any:
+    """For the calls in a hot loop. It cannot allocate, and so is spared counting the references to its arrays."""
+    return kernel(function, _nrt=False, forceinline=True)
 
 
 @kernel
@@ -44,40 +46,3 @@ def overlap(a: Box, b: Box, over_first: bool) -> float:
         return 0.0
     shared, area = width * height, (a[2] - a[0]) * (a[3] - a[1])
     return shared / (area if over_first else area + (b[2] - b[0]) * (b[3] - b[1]) - shared)
-
-
-def new_table(counts: Array) -> tuple[Array, Array]:
-    """A table with room for the largest of `counts`, and the array that `touching` fills.
-
-    The table is flat: block by block, it has 32 values of x1, then of y1, x2 and y2.
-    """
-    slots = (int(counts.max(initial=0)) // BLOCK + 1) * BLOCK
-    return np.zeros(4 * slots, np.float32), np.empty(slots, np.int64)
-
-
-@kernel
-def put(table: Array, slot: int, box: Box) -> None:
-    place = slot // BLOCK * 4 * BLOCK + slot % BLOCK
-    for side in range(4):
-        table[place + side * BLOCK] = box[side]
-
-
-@kernel
-def touching(table: Array, start: int, stop: int, box: Box, found: Array) -> int:
-    """Writes to `found`, in rising order, the slots in [start, stop) that touch `box`. Returns how many."""
-    x1, y1, x2, y2 = np.float32(box[0]), np.float32(box[1]), np.float32(box[2]), np.float32(box[3])
-    count = 0
-    for block in range(start // BLOCK, (stop + BLOCK - 1) // BLOCK):
-        mask = np.uint32(0)
-        for lane in range(BLOCK):
-            at = block * 4 * BLOCK + lane  # unsigned indices need no test for wrap-around, so the loop vectorises
-            across = (table[np.uint64(at)] < x2) & (table[np.uint64(at + 2 * BLOCK)] > x1)
-            down = (table[np.uint64(at + BLOCK)] < y2) & (table[np.uint64(at + 3 * BLOCK)] > y1)
-            mask = np.uint32(mask | np.uint32(np.uint32(across & down) << np.uint32(lane)))
-        while mask:
-            slot = block * BLOCK + np.int64(trailing_zeros(mask))
-            mask = np.uint32(mask & (mask - np.uint32(1)))
-            if start <= slot < stop:
-                found[count] = slot
-                count += 1
-    return count

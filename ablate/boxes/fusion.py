@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import InputError
-from .compiled import box_at, kernel, new_table, overlap, put, touching
+from .compiled import box_at, kernel, overlap
 from .detections import Array, Detections, DetectionSet
 from .ellipses import following
 from .ranking import best_first
+from .table import Table, clear, new_table, put, touching
 
 
 def fuse(detections: Sequence[Detections], weights: Sequence[float] | None = None, iou: float = 0.55) -> Detections:
@@ -117,7 +118,7 @@ def _cluster(
     offsets: Array,
     iou: float,
     follow_mean: bool,
-    table: Array,
+    table: Table,
     found: Array,
     sums: Array,
     means: Array,
@@ -129,8 +130,9 @@ def _cluster(
     """WBF compares a box with each cluster's mean. NMW compares it with the leader, and weighs it by that IoU too."""
     for image in range(len(offsets) - 1):
         first, count = cluster_offsets[image], np.int64(0)
-        for position in range(offsets[image], offsets[image + 1]):
-            row = order[position]
+        rows = order[offsets[image] : offsets[image + 1]]
+        clear(table, boxes, rows)
+        for row in rows:
             box = box_at(boxes, row)
             if box[2] <= box[0] or box[3] <= box[1]:
                 continue

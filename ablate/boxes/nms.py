@@ -5,9 +5,10 @@ from enum import IntEnum
 
 import numpy as np
 
-from .compiled import Box, box_at, kernel, new_table, overlap, put, touching
+from .compiled import Box, box_at, inner_kernel, kernel, overlap
 from .detections import Array, DetectionSet
 from .ranking import best_first
+from .table import Table, clear, new_table, put, touching
 
 
 class Decay(IntEnum):
@@ -24,13 +25,14 @@ def nms(
 ) -> DetectionSet:
     """The kept boxes of each image, best first. `parameter` is the IoU threshold, or the Gaussian's sigma."""
     flat = candidates.flat
+    order = best_first(flat.scores, candidates.offsets)
     rows, scores = np.empty(len(flat), np.int64), np.empty(len(flat), np.float32)
     offsets = np.zeros_like(candidates.offsets)
     _suppress(
-        flat.boxes,
-        flat.scores.astype(np.float64),
-        flat.labels,
-        best_first(flat.scores, candidates.offsets),
+        flat.boxes.take(order, axis=0),
+        flat.scores[order].astype(np.float64),
+        flat.labels[order],
+        order,
         candidates.offsets,
         int(decay),
         float(parameter),
@@ -43,7 +45,7 @@ def nms(
         scores,
         offsets,
     )
-    return DetectionSet(flat[rows[: offsets[-1]]].but(scores=scores[: offsets[-1]]), offsets)
+    return DetectionSet(flat[order[rows[: offsets[-1]]]].but(scores=scores[: offsets[-1]]), offsets)
 
 
 _GREEDY, _DIOU, _LINEAR = int(Decay.GREEDY), int(Decay.DIOU), int(Decay.LINEAR)
@@ -64,22 +66,22 @@ def _factor(a: Box, b: Box, decay: int, parameter: float) -> float:
     return math.exp(-iou * iou / parameter)
 
 
-@kernel
-def _ahead(scores: Array, a: int, b: int) -> bool:
-    return scores[a] > scores[b] or (scores[a] == scores[b] and a < b)
+@inner_kernel
+def _ahead(scores: Array, order: Array, a: int, b: int) -> bool:
+    return scores[a] > scores[b] or (scores[a] == scores[b] and order[a] < order[b])
 
 
-@kernel
-def _settle(heap: Array, size: int, scores: Array, place: int, row: int) -> None:
+@inner_kernel
+def _settle(heap: Array, size: int, scores: Array, order: Array, place: int, row: int) -> None:
     """Puts `row` in the heap's free `place`, then moves it up or down to where it belongs."""
-    while place > 0 and _ahead(scores, row, heap[(place - 1) // 2]):
+    while place > 0 and _ahead(scores, order, row, heap[(place - 1) // 2]):
         heap[place] = heap[(place - 1) // 2]
         place = (place - 1) // 2
     while 2 * place + 1 < size:
         child = 2 * place + 1
-        if child + 1 < size and _ahead(scores, heap[child + 1], heap[child]):
+        if child + 1 < size and _ahead(scores, order, heap[child + 1], heap[child]):
             child += 1
-        if not _ahead(scores, heap[child], row):
+        if not _ahead(scores, order, heap[child], row):
             break
         heap[place] = heap[child]
         place = child
@@ -97,7 +99,7 @@ def _suppress(
     parameter: float,
     min_score: float,
     max_boxes: int,
-    table: Array,
+    table: Table,
     found: Array,
     checked: Array,
     heap: Array,
@@ -108,18 +110,20 @@ def _suppress(
     """Decay is lazy: only the best candidate meets the boxes kept since it was last `checked`.
 
     If its score falls, it waits in `heap` for its new turn. The result is that of decaying all after every pick.
+    The rows come best first, so that they are read in sequence. `order` has their first places, which break ties.
     """
     for image in range(len(offsets) - 1):
         first, position = kept_offsets[image], offsets[image]
         kept = waiting = np.int64(0)
+        clear(table, boxes, np.arange(position, offsets[image + 1]))
         while kept < max_boxes and (waiting > 0 or position < offsets[image + 1]):
-            if position < offsets[image + 1] and (waiting == 0 or _ahead(scores, order[position], heap[0])):
-                row = order[position]
+            if position < offsets[image + 1] and (waiting == 0 or _ahead(scores, order, position, heap[0])):
+                row = position
                 position += 1
             else:
                 row = heap[0]
                 waiting -= 1
-                _settle(heap, waiting, scores, np.int64(0), heap[waiting])
+                _settle(heap, waiting, scores, order, np.int64(0), heap[waiting])
             score = scores[row]
             if score < min_score:
                 break
@@ -141,5 +145,5 @@ def _suppress(
             else:
                 scores[row], checked[row] = score, kept
                 waiting += 1
-                _settle(heap, waiting, scores, waiting - 1, row)
+                _settle(heap, waiting, scores, order, waiting - 1, row)
         kept_offsets[image + 1] = first + kept

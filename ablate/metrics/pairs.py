@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..boxes.compiled import box_at, kernel, new_table, overlap, put, touching
+from ..boxes.compiled import box_at, kernel, overlap
 from ..boxes.detections import Array, DetectionSet
+from ..boxes.table import Table, clear, new_table, put, touching
 from ..data.dataset import ALL_CLASSES
 from ..errors import InputError
 
@@ -84,7 +85,7 @@ def _find(
     truth_offsets: Array,
     regions: Array,
     least: float,
-    table: Array,
+    table: Table,
     found: Array,
     starts: Array,
     truths: Array,
@@ -95,6 +96,7 @@ def _find(
     for image in range(len(offsets) - 1):
         first = truth_offsets[image]
         count = truth_offsets[image + 1] - first
+        clear(table, truth_boxes, np.arange(first, first + count))
         for slot in range(count):
             put(table, slot, box_at(truth_boxes, first + slot))
         for row in range(offsets[image], offsets[image + 1]):
