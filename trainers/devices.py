@@ -1,6 +1,8 @@
 """The process that trains: its device, threads, seeds and process group."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import urlsplit
@@ -11,6 +13,9 @@ import torch
 from torch import Tensor, distributed
 
 from ablate.protocol import Device, Job, Rank
+
+# glibc's M_TRIM_THRESHOLD, M_TOP_PAD (which keeps a thread's own heaps) and M_MMAP_THRESHOLD, in bytes
+_MALLOC_OPTIONS = {-1: 1 << 30, -2: 64 << 20, -3: 32 << 20}
 
 
 def claim_device(device: Device, rank: int = 0) -> torch.device:
@@ -32,7 +37,7 @@ def training_process(job: Job) -> Iterator[torch.device]:
     device = claim_device(job.device, job.rank.index)
     cv2.setNumThreads(1)  # the loader's threads each take a batch
     seed_torch(job.seed)  # the same on every rank, which all build the same network
-    with torch.enable_grad(), _process_group(job.rank, device):
+    with torch.enable_grad(), _freed_memory_kept(), _process_group(job.rank, device):
         try:
             yield device
         finally:
@@ -57,6 +62,21 @@ def mean_over_ranks(value: Tensor) -> Tensor:
     total = value.detach().float().clone()
     distributed.all_reduce(total)
     return total / distributed.get_world_size()
+
+
+@contextmanager
+def _freed_memory_kept() -> Iterator[None]:
+    """glibc would hand each step's tensors back to the system, and the next step would fault every page in again."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    for option, value in _MALLOC_OPTIONS.items():
+        libc.mallopt(option, value)
+    try:
+        yield
+    finally:
+        libc.malloc_trim(0)
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from .optimizers import build_optimizer, set_rate
 from .pipeline.loader import Loader
 from .settings import LoopTrain
 from .state import load_optimizer, load_weights, optimizer_arrays, weights_of
+from .winograd import use_winograd
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -41,8 +42,8 @@ def fit(
     settings: LoopTrain = job.recipe.train
     steps = settings.epochs * len(loader)
     precision = settings.precision or native_precision(device.type == "cuda")
-    objective.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    optimizer = build_optimizer(objective, settings)
+    move_to(device, objective, precision)
+    optimizer, parameters = build_optimizer(objective, settings), list(objective.parameters())
     scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
     average = _moving_average(objective, steps) if settings.averaging == "ema" else None
     result = objective if average is None else cast(M, average.module)
@@ -70,7 +71,7 @@ def fit(
             optimizer.zero_grad()
             scaler.scale(loss).backward()
             scaler.unscale_(optimizer)
-            nn.utils.clip_grad_norm_(objective.parameters(), settings.clip)
+            _clip(parameters, settings.clip)
             scaler.step(optimizer)
             scaler.update()
             if average is not None:
@@ -90,6 +91,20 @@ def fit(
     return result
 
 
+def move_to(device: torch.device, module: nn.Module, precision: str) -> None:
+    """In the form that trains fastest there."""
+    module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if (device.type, precision, torch.get_num_threads()) == ("cpu", "fp32", 1):
+        use_winograd(module)
+
+
+def _clip(parameters: list[nn.Parameter], limit: float) -> None:
+    """Most steps are under the limit. A CPU then skips a pass over the gradients; a GPU would wait to learn that."""
+    norm = nn.utils.get_total_norm([each.grad for each in parameters if each.grad is not None])
+    if not (norm.is_cpu and norm < limit):
+        nn.utils.clip_grads_with_norm_(parameters, limit, norm)
+
+
 def _moving_average(module: nn.Module, steps: int) -> AveragedModel:
     decay = 1 - 1 / max(AVERAGED_SHARE * steps, 2)
     return AveragedModel(module, multi_avg_fn=get_ema_multi_avg_fn(decay), use_buffers=True)
@@ -97,5 +112,6 @@ def _moving_average(module: nn.Module, steps: int) -> AveragedModel:
 
 def _require_finite(tensors: list[Tensor], step: int) -> None:
     """The ranks agree on the answer, so that none is left waiting for one that gave up."""
-    if mean_over_ranks(torch.stack([tensor.isfinite().all() for tensor in tensors]).all().float()) < 1:
+    extremes = [each.float() for tensor in tensors if tensor.numel() for each in (tensor.amin(), tensor.amax())]
+    if mean_over_ranks(torch.stack(extremes).isfinite().all().float()) < 1:
         raise DivergedError(f"The loss or the weights stopped being finite by step {step + 1}. Lower train.lr.")

@@ -114,7 +114,9 @@ class Backbone(nn.Module):
         self.early = []
 
     def forward(self, canvases: Tensor) -> list[Tensor]:
-        images = (canvases.float() - self.mean) / self.std
+        # By whole rows, as broadcasting over 3 colours does not vectorise.
+        mean, std = (each.repeat(canvases.shape[2]) for each in (self.mean, self.std))
+        images = ((canvases.flatten(2).float() - mean) / std).reshape(canvases.shape)
         # Padded so that each map is exactly half the one before, whatever the canvas.
         bottom, right = ((self.multiple - side % self.multiple) % self.multiple for side in canvases.shape[1:3])
         images = nn.functional.pad(images, (0, 0, 0, right, 0, bottom))
