@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-ROWS ?= study training step gpu boxes scoring export commands overhead selection analysis loading tracking two_stage
+ROWS ?= study training growth step gpu boxes scoring export commands overhead selection analysis loading tracking two_stage
 
 .PHONY: demo test test-slow test-cluster lint bench install
 

@@ -1,5 +1,7 @@
 """WBF beside ensemble-boxes, NMS beside torchvision and OpenCV, and Soft-NMS beside OpenCV."""
 
+from functools import partial
+
 import cv2
 import numpy as np
 import torch
@@ -65,7 +67,8 @@ def main() -> None:
     table.alone("WBF, 5 models by 3,000 boxes", lambda: fuse(parts))
     many = candidates(30_000, 10, frame=12_650)
     for method in ("nms", "soft_nms"):
-        table.alone(f"{method}, 300,000 candidates", lambda method=method: suppress(many, Suppress(method=method)))
+        for found in (many, candidates(300_000, 10, frame=40_000)):
+            table.alone(f"{method}, {len(found):,} candidates", partial(suppress, found, Suppress(method=method)))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ def main() -> None:
     table = Table(__doc__, "s")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        study = write_study(folder, epochs=1, fraction=0.15)
+        study = write_study(folder, {"train.epochs": 1, "train.fraction": 0.15})
         table.row(
             "The first run of 12 trials, with next to no training", "", [command(ABLATE, "run", study, cwd=folder)]
         )

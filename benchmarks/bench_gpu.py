@@ -32,7 +32,7 @@ from ablate.protocol import Device, Handle, Job
 
 GPU, OBJECTS = torch.cuda.is_available(), 150
 BACKBONE, SIZE, IMAGES, BATCH, THREADS = (
-    ("resnet50", (800, 600), 512, 8, 8) if GPU else ("resnet18", (320, 320), 4, 2, 1)
+    ("resnet50", (800, 600), 512, 8, 8) if GPU else ("resnet18", (320, 320), 8, 2, 1)
 )
 RETINANET = {"arch": "retinanet", "channels": 256, "head_convs": 4, "strides": (8, 16, 32, 64, 128), "anchors": "stock"}
 

@@ -7,11 +7,11 @@ import os
 import tempfile
 from pathlib import Path
 
-import torch
 from ablate_trainers.dense.objective import Objective
 from ablate_trainers.dense.trainer import DenseTrainer
 from ablate_trainers.dense.training import loader_for
 from ablate_trainers.devices import claim_device
+from ablate_trainers.loop import move_to
 from drawn_shelves import drawn_shelves
 from side_by_side import Table
 
@@ -26,7 +26,7 @@ def compare(table: Table, arch: str, size: tuple[int, int], objects: int, folder
     data, trainer, device = drawn_shelves(folder, STEPS * BATCH, objects, size), DenseTrainer(), claim_device(Device())
     model = {"arch": arch, "strides": (8, 16) if arch == "compact" else (8, 16, 32)}  # whatever the objects' size
     recipe = trainer.resolve(trainer.recipe(input={"size": size}, model=model, train={"batch": BATCH}), data)
-    objective = Objective(recipe, 1).to(device, memory_format=torch.channels_last).train()
+    move_to(device, objective := Objective(recipe, 1).train(), "fp32")
     loader, network = loader_for(Job(recipe=recipe, data=data)), objective.network
     ready = [batch.images for batch in loader.epoch(0, device)]
 

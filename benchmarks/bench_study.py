@@ -21,7 +21,12 @@ def ours(scratch: Path, epochs: int) -> Run:
     """With no results, and no decoded images in the cache."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
     run = command(
-        ABLATE, "run", write_study(folder, epochs=epochs), "--json", cwd=folder, ABLATE_CACHE=folder / "cache"
+        ABLATE,
+        "run",
+        write_study(folder, {"train.epochs": epochs}),
+        "--json",
+        cwd=folder,
+        ABLATE_CACHE=folder / "cache",
     )
     best, ensemble = (run.answer[name]["metrics"]["ap"] for name in ("best", "ensemble"))
     training = sum({trial["training"]: trial["train_seconds"] for trial in run.answer["trials"]}.values())
