@@ -11,7 +11,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -80,10 +82,17 @@ def ours(data: Dataset) -> Run:
 
 
 def theirs(coco: Path) -> Run:
+    torch.set_num_threads(THREADS)
     images, laps = retinanet.images_of(coco, "train", SIZE), Laps()
     model = retinanet.build(1, 32, BACKBONE, pretrained=False)
     batches = retinanet.batches_of(images, BATCH, shuffle=True, workers=THREADS * GPU)
     return laps.of("torchvision", partial(retinanet.train, model, batches, epochs=2, report=laps.report))
+
+
+def apart(side: Callable[..., Run], data: object) -> Run:
+    """In a process of its own, as our training tunes its process's allocator."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(side, data).result()
 
 
 def frame_rate(table: Table, name: str, model: dict[str, object], size: tuple[int, int], data: Dataset) -> None:
@@ -104,7 +113,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         data = drawn_shelves(Path(scratch, "drawn"), IMAGES, OBJECTS, SIZE)
         write_coco(data, coco := Path(scratch, "coco"), link=True)
-        runs = zip(*[(ours(data), theirs(coco)) for _ in range(table.repeats)], strict=True)
+        runs = zip(*[(apart(ours, data), apart(theirs, coco)) for _ in range(table.repeats)], strict=True)
         where = torch.cuda.get_device_name() if GPU else "one core"
         table.row(f"Training RetinaNet, per image: {BACKBONE}, {SIZE[0]} x {SIZE[1]}, {where}", "torchvision", *runs)
         models = {

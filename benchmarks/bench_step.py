@@ -7,15 +7,16 @@ import os
 import tempfile
 from pathlib import Path
 
+import torch
 from ablate_trainers.dense.objective import Objective
 from ablate_trainers.dense.trainer import DenseTrainer
 from ablate_trainers.dense.training import loader_for
-from ablate_trainers.devices import claim_device
+from ablate_trainers.devices import training_process
 from ablate_trainers.loop import move_to
 from drawn_shelves import drawn_shelves
 from side_by_side import Table
 
-from ablate.protocol import Device, Job
+from ablate.protocol import Job
 
 STEPS, BATCH = 3, 2
 CASES = [("compact", (320, 320), 20), ("compact", (320, 320), 150), ("compact", (320, 320), 1000)]
@@ -23,11 +24,16 @@ CASES += [("compact", (800, 600), 150), ("compact", (800, 600), 1500), ("retinan
 
 
 def compare(table: Table, arch: str, size: tuple[int, int], objects: int, folder: Path) -> None:
-    data, trainer, device = drawn_shelves(folder, STEPS * BATCH, objects, size), DenseTrainer(), claim_device(Device())
+    data, trainer = drawn_shelves(folder, STEPS * BATCH, objects, size), DenseTrainer()
     model = {"arch": arch, "strides": (8, 16) if arch == "compact" else (8, 16, 32)}  # whatever the objects' size
     recipe = trainer.resolve(trainer.recipe(input={"size": size}, model=model, train={"batch": BATCH}), data)
-    move_to(device, objective := Objective(recipe, 1).train(), "fp32")
-    loader, network = loader_for(Job(recipe=recipe, data=data)), objective.network
+    with training_process(job := Job(recipe=recipe, data=data)) as device:
+        time_steps(table, f"{STEPS} steps of {arch}, {size[0]} x {size[1]}, {objects:,} boxes", job, device)
+
+
+def time_steps(table: Table, what: str, job: Job, device: torch.device) -> None:
+    move_to(device, objective := Objective(job.recipe, 1).train(), "fp32")
+    loader, network = loader_for(job), objective.network
     ready = [batch.images for batch in loader.epoch(0, device)]
 
     def ours() -> None:
@@ -44,7 +50,7 @@ def compare(table: Table, arch: str, size: tuple[int, int], objects: int, folder
         loss.item()
 
     ours(), bare()
-    table.compare(f"{STEPS} steps of {arch}, {size[0]} x {size[1]}, {objects:,} boxes", "the bare passes", ours, bare)
+    table.compare(what, "the bare passes", ours, bare)
 
 
 if __name__ == "__main__":
