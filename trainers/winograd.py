@@ -32,7 +32,8 @@ def use_winograd(network: nn.Module) -> None:
 
 class _Layer(nn.Conv2d):
     def forward(self, x: Tensor) -> Tensor:
-        if not self.training or x.ndim != 4 or (cells := x.numel() // self.in_channels) < MIN_CELLS:
+        in_fp32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        if not (self.training and in_fp32) or x.ndim != 4 or (cells := x.numel() // self.in_channels) < MIN_CELLS:
             return super().forward(x)
         # Large tiles save more, but give each filter 36 points, not 16. That pays only over enough cells.
         result = Winograd.apply(x, self.weight, 4 if cells >= 2 * self.in_channels else 2)

@@ -76,7 +76,7 @@ def touching(table: Table, start: int, stop: int, box: Box, found: Array) -> int
     x1, y1, x2, y2 = _in_cells(grid, box)
     reach = grid[_OVERHANG] + 1e-6  # for rounding
     left, top = _cell(x1 - reach, side), _cell(y1 - reach, side)
-    right, bottom = _cell(x2 + reach, side), _cell(y2 + reach, side)
+    right, bottom = _cell(x2 + reach, side), max(_cell(y2 + reach, side), top)  # an inverted box reads the large ones
     column, row, cell = left - 1, top, side * side
     while row <= bottom:
         last = newest[cell]

@@ -10,7 +10,7 @@ def scene(rng, count, kind):
     sides = rng.lognormal(4, 1.5 if kind == "any size" else 0.3, (count, 2))
     boxes = np.rint(np.hstack([corners, corners + sides]) / 8).astype(np.float32)  # so that many edges just meet
     boxes[0] += {"outlier": 1e6, "not finite": np.inf}.get(kind, 0)
-    boxes[1] = boxes[1, [2, 3, 0, 1]]
+    boxes[1], boxes[2] = (150, 150, -30, -30), (-60, -60, 180, 180)  # inside out, and around it
     return boxes
 
 
@@ -27,8 +27,8 @@ def test_touching_finds_exactly_the_overlapping_slots_in_its_range(kind):
             for slot in rng.choice(count, moved):
                 boxes[slot] += np.tile(rng.integers(-60, 60, 2), 2)
                 put(table, slot, box_at(boxes, slot))
-            for row in rng.choice(count, 150):
-                start, stop = sorted(rng.choice(count, 2)) if row % 2 else (0, count)
+            for row in (1, *rng.choice(count, 150)):
+                start, stop = sorted(rng.choice(count, 2)) if row % 3 == 2 else (0, count)
                 meets = ((boxes[:, :2] < boxes[row, 2:]) & (boxes[:, 2:] > boxes[row, :2])).all(axis=1)
                 touched = found[: touching(table, start, stop, box_at(boxes, row), found)]
                 assert touched.tolist() == (np.flatnonzero(meets[start:stop]) + start).tolist()

@@ -249,3 +249,14 @@ def test_a_users_parts_are_the_ones_used(data):
     objective, losses = losses_on_a_batch(data, {key: f"{__name__}:{name}" for key, name in parts.items()})
     assert isinstance(objective.network.backbone.body, MyBackbone) and isinstance(objective.network.neck, MyNeck)
     assert {name: value.item() for name, value in losses.items()} == pytest.approx({"classes": 5, "box": 2 * 3})
+
+
+class OneMeanBackbone(MyBackbone):
+    def __init__(self):
+        super().__init__()
+        self.pretrained_cfg = {"mean": (0.5,), "std": 0.25}
+
+
+def test_one_mean_and_deviation_serve_all_three_colours(data):
+    backbone, images = network(data, {"model.backbone": f"{__name__}:OneMeanBackbone"}).backbone, canvases()
+    torch.testing.assert_close(backbone(images)[0], backbone.body.fine((images.permute(0, 3, 1, 2) / 255 - 0.5) / 0.25))

@@ -36,3 +36,11 @@ def test_a_network_trains_as_before_and_predicts_bit_for_bit():
         assert_near(found.grad, exact.grad)
     assert torch.equal(fast.eval()(maps), plain.eval()(maps))
     assert fast.state_dict().keys() == plain.state_dict().keys()
+
+
+def test_a_layer_that_its_network_runs_in_another_precision_is_a_plain_convolution():
+    plain, maps = nn.Conv2d(128, 128, 3, padding=1), torch.randn(2, 128, 8, 8)
+    use_winograd(fast := copy.deepcopy(plain))
+    with torch.autocast("cpu", torch.bfloat16):
+        assert torch.equal(fast(maps), plain(maps))
+    assert torch.equal(fast.double()(maps.double()), plain.double()(maps.double()))

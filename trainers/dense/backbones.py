@@ -115,7 +115,7 @@ class Backbone(nn.Module):
 
     def forward(self, canvases: Tensor) -> list[Tensor]:
         # By whole rows, as broadcasting over 3 colours does not vectorise.
-        mean, std = (each.repeat(canvases.shape[2]) for each in (self.mean, self.std))
+        mean, std = (each.expand(3).repeat(canvases.shape[2]) for each in (self.mean, self.std))
         images = ((canvases.flatten(2).float() - mean) / std).reshape(canvases.shape)
         # Padded so that each map is exactly half the one before, whatever the canvas.
         bottom, right = ((self.multiple - side % self.multiple) % self.multiple for side in canvases.shape[1:3])
