@@ -10,6 +10,8 @@ from .detections import Array, DetectionSet
 from .ranking import best_first
 from .table import Table, clear, new_table, put, touching
 
+Turn = tuple[float, float]  # a waiting box's score and row, side by side so that the heap reads one cache line
+
 
 class Decay(IntEnum):
     """What a kept box does to the score of a weaker one."""
@@ -40,7 +42,7 @@ def nms(
         len(flat) if max_boxes is None else max_boxes,
         *new_table(candidates.counts),
         np.zeros(len(flat), np.int64),
-        np.empty(len(flat), np.int64),
+        np.empty((len(flat), 2)),
         rows,
         scores,
         offsets,
@@ -67,25 +69,30 @@ def _factor(a: Box, b: Box, decay: int, parameter: float) -> float:
 
 
 @inner_kernel
-def _ahead(scores: Array, order: Array, a: int, b: int) -> bool:
-    return scores[a] > scores[b] or (scores[a] == scores[b] and order[a] < order[b])
+def _ahead(a: Turn, b: Turn, order: Array) -> bool:
+    return a[0] > b[0] or (a[0] == b[0] and order[int(a[1])] < order[int(b[1])])
 
 
 @inner_kernel
-def _settle(heap: Array, size: int, scores: Array, order: Array, place: int, row: int) -> None:
-    """Puts `row` in the heap's free `place`, then moves it up or down to where it belongs."""
-    while place > 0 and _ahead(scores, order, row, heap[(place - 1) // 2]):
-        heap[place] = heap[(place - 1) // 2]
+def _turn(heap: Array, place: int) -> Turn:
+    return heap[place, 0], heap[place, 1]
+
+
+@inner_kernel
+def _settle(heap: Array, size: int, order: Array, place: int, turn: Turn) -> None:
+    """Puts `turn` in the heap's free `place`, then moves it up or down to where it belongs."""
+    while place > 0 and _ahead(turn, _turn(heap, (place - 1) // 2), order):
+        heap[place, 0], heap[place, 1] = _turn(heap, (place - 1) // 2)
         place = (place - 1) // 2
     while 2 * place + 1 < size:
         child = 2 * place + 1
-        if child + 1 < size and _ahead(scores, order, heap[child + 1], heap[child]):
+        if child + 1 < size and _ahead(_turn(heap, child + 1), _turn(heap, child), order):
             child += 1
-        if not _ahead(scores, order, heap[child], row):
+        if not _ahead(_turn(heap, child), turn, order):
             break
-        heap[place] = heap[child]
+        heap[place, 0], heap[place, 1] = _turn(heap, child)
         place = child
-    heap[place] = row
+    heap[place, 0], heap[place, 1] = turn
 
 
 @kernel
@@ -117,13 +124,14 @@ def _suppress(
         kept = waiting = np.int64(0)
         clear(table, boxes, np.arange(position, offsets[image + 1]))
         while kept < max_boxes and (waiting > 0 or position < offsets[image + 1]):
-            if position < offsets[image + 1] and (waiting == 0 or _ahead(scores, order, position, heap[0])):
+            fresh = position < offsets[image + 1]
+            if fresh and (waiting == 0 or _ahead((scores[position], float(position)), _turn(heap, np.int64(0)), order)):
                 row = position
                 position += 1
             else:
-                row = heap[0]
+                row = int(heap[0, 1])
                 waiting -= 1
-                _settle(heap, waiting, scores, order, np.int64(0), heap[waiting])
+                _settle(heap, waiting, order, np.int64(0), _turn(heap, waiting))
             score = scores[row]
             if score < min_score:
                 break
@@ -145,5 +153,5 @@ def _suppress(
             else:
                 scores[row], checked[row] = score, kept
                 waiting += 1
-                _settle(heap, waiting, scores, order, waiting - 1, row)
+                _settle(heap, waiting, order, waiting - 1, (score, float(row)))
         kept_offsets[image + 1] = first + kept
